@@ -1,0 +1,72 @@
+"""What a benchmark is made of, and how it is timed."""
+
+import dataclasses
+import importlib.util
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+HEADLINE = "jit"  # The contender that the peers are compared with.
+_QUEUED = 20  # Calls between waits on a GPU.
+_CHAINED = 20  # Calls inside one program.
+
+
+@dataclasses.dataclass(frozen=True)
+class Contender:
+    """One way to do a case's work."""
+
+    name: str
+    call: Callable[[], Any]
+    answer: Callable[[Any], Any]  # Turns a result into the form that the case compares.
+    is_peer: bool = False
+    wait: Callable[[Any], Any] = jax.block_until_ready
+    repeats: int = 1  # How many times one call does the work.
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    name: str
+    contenders: Callable[[jax.Device], Iterator[Contender]]  # The first is HEADLINE.
+    disagreement: Callable[[Any, Any], float]  # Between two answers; 0 if they are the same.
+    tolerance: float  # For peers, which may round differently.
+
+
+def installed(*modules: str) -> bool:
+    return all(importlib.util.find_spec(module) for module in modules)
+
+
+def ours(name: str, function: Callable[..., Any], inputs: Any, answer: Callable[[Any], Any]) -> Contender:
+    return Contender(name, lambda: function(*inputs), answer)
+
+
+def in_program(name: str, function: Callable[..., Any], inputs: Any, answer: Callable[[Any], Any]) -> Contender:
+    """Runs `function` many times in one jitted program, each after the last, which leaves out Python's dispatch."""
+
+    @jax.jit
+    def program(*inputs: Any) -> Any:
+        for _ in range(_CHAINED):
+            inputs, result = jax.lax.optimization_barrier((inputs, function(*inputs)))
+        return result
+
+    # XLA would otherwise drop the barriers early, and then merge the identical calls.
+    compiled = program.lower(*inputs).compile({"xla_disable_hlo_passes": "cse_barrier_expander,remat-barrier-expander"})
+    return Contender(name, lambda: compiled(*inputs), answer, repeats=_CHAINED)
+
+
+def microseconds(contender: Contender, device: jax.Device, seconds: float) -> float:
+    """The median time of one piece of work, over about `seconds`. The contender must be warm."""
+
+    def sample(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            result = contender.call()
+        contender.wait(result)
+        return (time.perf_counter() - start) / calls
+
+    first = sample(1)
+    calls = _QUEUED if device.platform != "cpu" and first * _QUEUED < seconds else 1
+    samples = [sample(calls) for _ in range(max(3, min(1000, int(seconds / (first * calls)))))]
+    return statistics.median(samples) / contender.repeats * 1e6

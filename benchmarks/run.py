@@ -1,0 +1,77 @@
+"""Times jaxops beside the peers that are installed, checks that they agree, and writes a table and a chart."""
+
+import argparse
+import os
+import pathlib
+import platform
+import sys
+
+import jax
+from tqdm import tqdm
+
+import boxes
+import harness
+import jaxops
+import report
+
+CASES = [*boxes.CASES]
+
+# With glibc's defaults, large results would time page faults instead of kernels. JAX must leave the peers GPU memory.
+ENVIRONMENT = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_TRIM_THRESHOLD_": "4000000000",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
+
+
+def measure(case: harness.Case, device: jax.Device, options: argparse.Namespace, faults: list[str]) -> report.Row:
+    row, expected = report.Row(case.name), None
+    for contender in case.contenders(device):
+        if contender.is_peer and options.no_peers:
+            break
+        answer = contender.answer(contender.call())
+        expected = answer if expected is None else expected
+        if disagreement := case.disagreement(expected, answer):
+            message = f"{case.name}: {contender.name} differs from jaxops by {disagreement:.2g}"
+            tqdm.write(message, sys.stderr)
+            if not contender.is_peer or disagreement > case.tolerance:
+                faults.append(message)
+        times = row.peers if contender.is_peer else row.ours
+        times[contender.name] = harness.microseconds(contender, device, options.seconds)
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("match", nargs="*", help="run only the cases whose names contain one of these")
+    parser.add_argument("--device", choices=["cpu", "gpu"], help="default: JAX's")
+    parser.add_argument("--no-peers", action="store_true", help="time jaxops alone")
+    parser.add_argument("--seconds", type=float, default=0.3, help="for each timing (default: %(default)s)")
+    parser.add_argument("--out", type=pathlib.Path, default="benchmark-results", help="folder (default: %(default)s)")
+    options = parser.parse_args()
+    cases = [case for case in CASES if any(text in case.name for text in options.match or [""])]
+    if not cases:
+        parser.error("no case matches; they are:\n" + "\n".join(case.name for case in CASES))
+    if not ENVIRONMENT.keys() <= os.environ.keys():
+        os.execve(sys.executable, [sys.executable, *sys.argv], ENVIRONMENT | dict(os.environ))
+
+    device = jax.devices(options.device)[0]
+    rows, faults = [], []
+    for case in (progress := tqdm(cases, unit="case")):
+        progress.set_postfix_str(case.name)
+        rows.append(measure(case, device, options, faults))
+
+    processor = f"{platform.machine()}, {os.cpu_count()} cores, {jaxops.build_info().cpu_isa}"
+    title = f"{processor if device.platform == 'cpu' else device.device_kind}, jax {jax.__version__}"
+    text = f"{title}; median µs a call\n\n{report.table(rows)}"
+    options.out.mkdir(parents=True, exist_ok=True)
+    (options.out / f"{device.platform}.md").write_text(text, encoding="utf-8")
+    report.save_chart(rows, title, options.out / f"{device.platform}.png")
+    print(f"{text}\nThe table and a chart are in {options.out}")
+    if faults:
+        sys.exit("Answers disagree:\n" + "\n".join(faults))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+// Greedy NMS on CPU: each candidate, in order, is tested against the boxes kept so far.
+#include <algorithm>
+#include <vector>
+
+#include "boxes/cpu/box_index.h"
+#include "boxes/cpu/kernels.h"
+#include "boxes/cpu/ranking.h"
+
+namespace jaxops::cpu::JAXOPS_ISA {
+namespace {
+
+template <class Real, class Score>
+class Selection {
+ public:
+  Selection(const NmsImage<Real, Score>& image, const Threads& threads)
+      : image_(image), threads_(threads), index_(image.rule, ranked_) {}
+
+  void run() {
+    Ranking<Real, Score> ranking(image_, threads_);
+    int64_t wanted = std::max<int64_t>(4 * int64_t{image_.max_output}, 512);
+    for (; !full() && size() < image_.top_k && !ranking.exhausted(); wanted *= 4) {
+      int32_t next = size();
+      append(ranking.next_batch(std::min<int64_t>(wanted, image_.top_k - size())));
+      if (index_.is_spatial()) rebuild_index();
+      while (next < size() && !full()) next = select_tile(next);
+    }
+    std::fill(image_.indices + kept_, image_.indices + image_.max_output, -1);
+    *image_.count = kept_;
+  }
+
+ private:
+  static constexpr int32_t kNone = BoxIndex<Real>::kNone;
+  // Scanning this many kept boxes costs about as much as a look-up in the spatial index.
+  static constexpr int32_t kLongestList = 24 * kLanes<Real>;
+  static constexpr int32_t kSerialTile = 128, kParallelTile = 8192;
+
+  int32_t size() const { return ranked_.size(); }
+  bool full() const { return kept_ == image_.max_output; }
+
+  void append(const std::vector<typename Order<Score>::Key>& keys) {
+    int32_t start = size(), count = std::min<int64_t>(keys.size(), image_.top_k - start);
+    ranked_.resize(start + count);
+    is_kept_.resize(start + count);
+    parallel_for(threads_, count, 16384, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        int32_t index = Order<Score>::index(keys[i]);
+        ranked_[start + i] = {image_.box(index), image_.label(index), index};
+      }
+    });
+  }
+
+  void rebuild_index() {
+    index_.make_spatial();
+    for (int32_t rank = 0; rank < size(); ++rank) {
+      if (is_kept_[rank]) add_to_index(rank);
+    }
+  }
+
+  void add_to_index(int32_t rank) {
+    if (!is_inert(ranked_[rank].box)) index_.add(rank);
+  }
+
+  void keep(int32_t rank) {
+    is_kept_[rank] = true;
+    image_.indices[kept_++] = ranked_[rank].index;
+  }
+
+  // Decides some candidates from `begin` on, and returns the first that it left.
+  int32_t select_tile(int32_t begin) {
+    int32_t left = size() - begin, kept_before = kept_;
+    bool far_from_done = left > kLongestList && image_.max_output > 2 * kLongestList;
+    if (!index_.is_spatial() && kept_ > kLongestList && far_from_done) rebuild_index();
+
+    bool parallel = threads_.count > 1 && begin >= 1024 && left >= kParallelTile / 2;
+    int32_t end = begin + std::min(left, parallel ? std::min(kParallelTile, begin) : kSerialTile);
+    if (parallel) {
+      select_in_parallel(begin, end);
+    } else {
+      for (int32_t rank = begin; rank < end && !full(); ++rank) {
+        if (index_.find_remover(rank) == kNone) keep(rank), add_to_index(rank);
+      }
+    }
+    most_survive_ = 2 * (kept_ - kept_before) > end - begin;
+    return end;
+  }
+
+  // Threads search the index for a whole tile at once, and a serial pass settles what they could not know.
+  // Where most boxes die, that is whether a box kept in this tile removes a survivor. Where most survive, the tile
+  // enters the index beforehand, and only a box whose remover was itself removed needs a second search.
+  void select_in_parallel(int32_t begin, int32_t end) {
+    bool ahead = most_survive_ && index_.is_spatial();
+    std::vector<size_t> slots(end - begin);
+    for (int32_t rank = begin; ahead && rank < end; ++rank) {
+      if (!is_inert(ranked_[rank].box)) slots[rank - begin] = index_.add(rank);
+    }
+    std::vector<int32_t> removers(end - begin);
+    parallel_for(threads_, end - begin, 128, [&](int64_t first, int64_t last) {
+      for (int64_t i = first; i < last; ++i) removers[i] = index_.find_remover(begin + i);
+    });
+    for (int32_t rank = begin; rank < end && !full(); ++rank) {
+      int32_t remover = removers[rank - begin];
+      bool settled = remover == kNone ? ahead : is_kept_[remover];
+      if (!settled) remover = index_.find_remover(rank);
+      if (remover == kNone) {
+        keep(rank);
+        if (!ahead) add_to_index(rank);
+      } else if (ahead) {
+        index_.erase(slots[rank - begin]);
+      }
+    }
+  }
+
+  const NmsImage<Real, Score>& image_;
+  const Threads& threads_;
+  std::vector<Candidate<Real>> ranked_;
+  std::vector<uint8_t> is_kept_;  // By rank.
+  BoxIndex<Real> index_;
+  int32_t kept_ = 0;
+  bool most_survive_ = false;  // In the last tile.
+};
+
+}  // namespace
+
+void nms(const NmsProblem& problem, const Threads& threads) {
+  // In nanoseconds, roughly. Waking a thread is worth it for some tens of microseconds.
+  int64_t image_cost = 500 + problem.layout.candidates / 4 + 30 * int64_t{problem.layout.top_k};
+  Threads within_image = problem.images < 2 * threads.count ? threads : Threads{};
+  visit_nms_types(problem.layout, [&]<class Real, class Score>(Real, Score) {
+    parallel_for(threads, problem.images, 40'000 / image_cost, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        auto image = NmsImage<Real, Score>::of(problem, i);
+        Selection<Real, Score>(image, within_image).run();
+      }
+    });
+  });
+}
+
+}  // namespace jaxops::cpu::JAXOPS_ISA

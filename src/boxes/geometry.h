@@ -1,0 +1,77 @@
+// The overlap test of NMS, which every device must decide alike, and cheap bounds on it.
+#pragma once
+
+#include "common/floats.h"
+
+namespace jaxops {
+
+// T is a float type, or a SIMD vector of one.
+template <class T>
+struct alignas(sizeof(T) > 16 ? sizeof(T) : 16) Box {
+  T x1, y1, x2, y2;
+};
+
+// max(x, 0), where subnormals and NaN count as zero.
+template <class Real, class T>
+JAXOPS_SHARED T positive(T x) {
+  return x >= kSmallestNormal<Real> ? x : T{};
+}
+
+template <class Real, class T>
+JAXOPS_SHARED T area(const Box<T>& box) {
+  return positive<Real>(positive<Real>(box.x2 - box.x1) * positive<Real>(box.y2 - box.y1));
+}
+
+template <class T>
+JAXOPS_SHARED Box<T> intersection(const Box<T>& a, const Box<T>& b) {
+  return {greater(a.x1, b.x1), greater(a.y1, b.y1), lesser(a.x2, b.x2), lesser(a.y2, b.y2)};
+}
+
+template <class Real, class T>
+JAXOPS_SHARED T iou(const Box<T>& a, const Box<T>& b) {
+  T common = area<Real>(intersection(a, b));
+  return positive<Real>(common / (area<Real>(a) + area<Real>(b) - common));
+}
+
+// An inert box neither removes nor is removed. OverlapRule::prepare makes all such boxes zero.
+template <class Real>
+JAXOPS_SHARED bool is_inert(const Box<Real>& box) {
+  return box.x1 == box.x2;
+}
+
+// An IoU threshold t, and what follows for any two boxes whose IoU exceeds it:
+//  - their intersection is more than t / (1 + t) of the sum of their areas;
+//  - the same holds for lengths on each axis, so their cores, inset by that share of each side, overlap;
+//  - their sides differ by a factor of less than 1 / t.
+template <class Real>
+struct OverlapRule {
+  // Loosens each bound by more than rounding can add to a computed IoU.
+  static constexpr Real kMargin = 0x1p-18;
+
+  Real threshold;
+  Real least_ratio;  // Just under t.
+  Real least_share;  // Just under t / (1 + t).
+
+  // No IoU exceeds 1, so NaN, which becomes 1, removes nothing.
+  static JAXOPS_SHARED OverlapRule above(Real raw_threshold) {
+    Real t = positive<Real>(lesser(raw_threshold, Real{1}));
+    Real ratio = positive<Real>(t * (1 - kMargin));
+    return {t, ratio, ratio / (1 + t)};
+  }
+
+  JAXOPS_SHARED Box<Real> prepare(const Box<Real>& raw) const {
+    Box<Real> box{flush(raw.x1), flush(raw.y1), flush(raw.x2), flush(raw.y2)};
+    Real size = area<Real>(box);
+    return size > 0 && size < kInfinity<Real> && threshold < 1 ? box : Box<Real>{};
+  }
+
+  JAXOPS_SHARED bool removes(const Box<Real>& a, const Box<Real>& b) const { return iou<Real>(a, b) > threshold; }
+
+  // Rounding is monotonic, so computed cores at least touch wherever the true ones overlap.
+  JAXOPS_SHARED Box<Real> core(const Box<Real>& box) const {
+    Real dx = positive<Real>(least_share * (box.x2 - box.x1)), dy = positive<Real>(least_share * (box.y2 - box.y1));
+    return {box.x1 + dx, box.y1 + dy, box.x2 - dx, box.y2 - dy};
+  }
+};
+
+}  // namespace jaxops

@@ -1,0 +1,72 @@
+// The signature of the target jaxops_nms_v1, which the CPU and CUDA handlers share.
+#pragma once
+
+#include <algorithm>
+
+#include "boxes/nms_problem.h"
+#include "common/handler.h"
+
+namespace jaxops {
+
+struct NmsOptions {
+  int64_t top_k, box_column, score_column, scores_per_row;
+  bool class_per_column;
+};
+
+}  // namespace jaxops
+
+XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(jaxops::NmsOptions, StructMember<int64_t>("top_k"),
+                                      StructMember<int64_t>("box_column"), StructMember<int64_t>("score_column"),
+                                      StructMember<int64_t>("scores_per_row"), StructMember<bool>("class_per_column"));
+
+namespace jaxops {
+
+inline auto bind_nms() {
+  return ffi::Ffi::Bind()
+      .RemainingArgs()  // boxes, scores, iou_threshold, score_threshold; then int32 classes and bool valid, if given
+      .Attrs<NmsOptions>()
+      .Ret<ffi::Buffer<ffi::S32>>()   // indices
+      .Ret<ffi::Buffer<ffi::S32>>();  // counts
+}
+
+inline NmsProblem unpack_nms(const ffi::RemainingArgs& operands, const NmsOptions& options,
+                             ffi::ResultBuffer<ffi::S32> indices, ffi::ResultBuffer<ffi::S32> counts) {
+  require(operands.size() >= 4, "NMS needs boxes, scores and two thresholds");
+  auto operand = [&](size_t i) { return operands.get<ffi::AnyBuffer>(i).value(); };
+  ffi::AnyBuffer boxes = operand(0), scores = operand(1);
+  auto batch = counts->dimensions();
+  size_t rank = batch.size();
+  require(boxes.dimensions().size() == rank + 2 && scores.dimensions().size() == rank + 2,
+          "boxes and scores must be matrices");
+  require(float_type(boxes) != FloatType::kFloat64 || float_type(scores) == FloatType::kFloat64,
+          "float64 boxes need float64 scores");
+  int64_t rows = scores.dimensions()[rank], candidates = rows * options.scores_per_row;
+  require(candidates <= 1 << 30, "NMS takes at most 2^30 candidates an image");
+
+  NmsProblem problem{};
+  problem.layout = {.candidates = static_cast<int32_t>(candidates),
+                    .scores_per_row = static_cast<int32_t>(options.scores_per_row),
+                    .top_k = static_cast<int32_t>(std::min(options.top_k, candidates)),
+                    .max_output = static_cast<int32_t>(indices->dimensions().back()),
+                    .box_type = float_type(boxes),
+                    .score_type = float_type(scores),
+                    .box_stride = boxes.dimensions().back(),
+                    .box_column = options.box_column,
+                    .score_stride = options.scores_per_row == 1 ? scores.dimensions().back() : 1,
+                    .score_column = options.score_column,
+                    .box_per_candidate = boxes.dimensions()[rank] != rows,
+                    .class_per_column = options.class_per_column};
+  problem.images = counts->element_count();
+  problem.boxes = batched(boxes, batch);
+  problem.scores = batched(scores, batch);
+  problem.iou_threshold = batched(operand(2), batch);
+  problem.score_threshold = batched(operand(3), batch);
+  for (size_t i = 4; i < operands.size(); ++i) {
+    (operand(i).element_type() == ffi::PRED ? problem.valid : problem.classes) = batched(operand(i), batch);
+  }
+  problem.indices = indices->typed_data();
+  problem.counts = counts->typed_data();
+  return problem;
+}
+
+}  // namespace jaxops

@@ -1,0 +1,85 @@
+// What an NMS kernel is given. jaxops/_boxes/select.py describes the operands.
+#pragma once
+
+#include <cstdint>
+
+#include "boxes/geometry.h"
+#include "boxes/order.h"
+#include "common/batched.h"
+
+namespace jaxops {
+
+// How to read any one image. A candidate is one score: candidate i is score i % scores_per_row of row
+// i / scores_per_row. Strides and columns count elements.
+struct NmsLayout {
+  int32_t candidates, scores_per_row;
+  int32_t top_k, max_output;  // top_k is at most `candidates`.
+  FloatType box_type, score_type;
+  int64_t box_stride, box_column, score_stride, score_column;
+  bool box_per_candidate;  // Otherwise one a row.
+  bool class_per_column;   // Otherwise from `classes`, if given.
+};
+
+struct NmsProblem {
+  NmsLayout layout;
+  int64_t images;
+  Batched boxes, scores, iou_threshold, score_threshold, classes, valid;
+  int32_t* indices;  // (images, max_output): the kept candidates, then -1.
+  int32_t* counts;   // (images)
+};
+
+template <class Real, class Score>
+struct NmsImage : NmsLayout {
+  const void* boxes;
+  const void* scores;
+  const int32_t* classes;
+  const bool* valid;
+  OverlapRule<Real> rule;
+  typename Order<Score>::Range eligible;
+  int32_t* indices;
+  int32_t* count;
+
+  static JAXOPS_SHARED NmsImage of(const NmsProblem& problem, int64_t image) {
+    return {problem.layout,
+            problem.boxes.item(image),
+            problem.scores.item(image),
+            problem.classes.item<int32_t>(image),
+            problem.valid.item<bool>(image),
+            OverlapRule<Real>::above(*problem.iou_threshold.item<Real>(image)),
+            Order<Score>::above(*problem.score_threshold.item<Score>(image)),
+            problem.indices + image * problem.layout.max_output,
+            problem.counts + image};
+  }
+
+  JAXOPS_SHARED int32_t row(int32_t candidate) const {
+    return scores_per_row == 1 ? candidate : candidate / scores_per_row;
+  }
+
+  JAXOPS_SHARED bool is_valid(int32_t candidate) const { return !valid || valid[row(candidate)]; }
+
+  JAXOPS_SHARED int32_t label(int32_t candidate) const {
+    return class_per_column ? candidate % scores_per_row : classes ? classes[row(candidate)] : 0;
+  }
+
+  JAXOPS_SHARED Box<Real> box(int32_t candidate) const {
+    int64_t at = (box_per_candidate ? candidate : row(candidate)) * box_stride + box_column;
+    return rule.prepare(visit_floats<Real>(boxes, box_type, [at](auto* data) {
+      return Box<Real>{widen(data[at]), widen(data[at + 1]), widen(data[at + 2]), widen(data[at + 3])};
+    }));
+  }
+
+  // Calls `visit` with a typed pointer to the first score. The rest follow at intervals of score_stride.
+  template <class Visit>
+  JAXOPS_SHARED auto visit_scores(Visit visit) const {
+    return visit_floats<Score>(scores, score_type, [&](auto* data) { return visit(data + score_column); });
+  }
+};
+
+// Calls `visit` with values of the types that boxes and scores compute in. Boxes never have the wider one.
+template <class Visit>
+void visit_nms_types(const NmsLayout& layout, Visit visit) {
+  if (layout.box_type == FloatType::kFloat64) return visit(double{}, double{});
+  visit_compute_type(layout.score_type, [&](auto score) { visit(float{}, score); });
+}
+
+}  // namespace jaxops

@@ -1,0 +1,72 @@
+// Floating-point storage types, and the types that they compute in.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "common/portable.h"
+
+namespace jaxops {
+
+enum class FloatType { kFloat16, kBFloat16, kFloat32, kFloat64 };
+
+struct Float16 {
+  uint16_t bits;
+};
+
+struct BFloat16 {
+  uint16_t bits;
+};
+
+template <class Real>
+using BitsOf = std::conditional_t<sizeof(Real) == 4, uint32_t, uint64_t>;
+
+template <class Real>
+inline constexpr Real kSmallestNormal = std::numeric_limits<Real>::min();
+
+template <class Real>
+inline constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
+
+JAXOPS_SHARED float widen(float x) { return x; }
+JAXOPS_SHARED double widen(double x) { return x; }
+JAXOPS_SHARED float widen(BFloat16 x) { return bit_cast<float>(uint32_t{x.bits} << 16); }
+
+JAXOPS_SHARED float widen(Float16 x) {
+#ifdef __CUDA_ARCH__
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+#else
+  // Masks in place of branches, so that loops over it vectorize on every instruction set.
+  int32_t magnitude = x.bits & 0x7fff;
+  uint32_t is_special = -uint32_t{magnitude >= 0x7c00}, is_subnormal = -uint32_t{magnitude < 0x400};
+  uint32_t rebiased = ((magnitude << 13) + (112 << 23)) | (is_special & 0x7f800000);
+  uint32_t subnormal = bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24f);
+  return bit_cast<float>((subnormal & is_subnormal) | (rebiased & ~is_subnormal) | (x.bits & 0x8000u) << 16);
+#endif
+}
+
+// Subnormals and -0.0 become 0.0, whatever the processor's mode.
+template <class Real>
+JAXOPS_SHARED Real flush(Real x) {
+  return __builtin_fabs(x) < kSmallestNormal<Real> ? 0 : x;
+}
+
+// Calls `visit` with `data` as a pointer to its storage type, which must be one that computes in Real.
+template <class Real, class Visit>
+JAXOPS_SHARED auto visit_floats(const void* data, FloatType type, Visit visit) {
+  if constexpr (std::is_same_v<Real, float>) {
+    if (type == FloatType::kFloat16) return visit(static_cast<const Float16*>(data));
+    if (type == FloatType::kBFloat16) return visit(static_cast<const BFloat16*>(data));
+  }
+  return visit(static_cast<const Real*>(data));
+}
+
+// Calls `visit` with a value of the type that `type` computes in.
+template <class Visit>
+auto visit_compute_type(FloatType type, Visit visit) {
+  return type == FloatType::kFloat64 ? visit(double{}) : visit(float{});
+}
+
+}  // namespace jaxops

@@ -1,0 +1,74 @@
+// What every FFI handler needs to unpack XLA's buffers and report errors.
+#pragma once
+
+#include <cstdint>
+#include <new>
+#include <stdexcept>
+
+#include "common/batched.h"
+#include "common/floats.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace jaxops {
+
+namespace ffi = xla::ffi;
+
+inline void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+// Runs a handler's body and turns what it throws into XLA's errors.
+template <class Body>
+ffi::Error guarded(Body body) {
+  try {
+    body();
+    return ffi::Error::Success();
+  } catch (const std::invalid_argument& error) {
+    return ffi::Error::InvalidArgument(error.what());
+  } catch (const std::bad_alloc&) {
+    return {ffi::ErrorCode::kResourceExhausted, "jaxops ran out of memory"};
+  } catch (const std::exception& error) {
+    return ffi::Error::Internal(error.what());
+  }
+}
+
+inline FloatType float_type(const ffi::AnyBuffer& buffer) {
+  switch (buffer.element_type()) {
+    case ffi::F16:
+      return FloatType::kFloat16;
+    case ffi::BF16:
+      return FloatType::kBFloat16;
+    case ffi::F32:
+      return FloatType::kFloat32;
+    case ffi::F64:
+      return FloatType::kFloat64;
+    default:
+      throw std::invalid_argument("expected a floating-point buffer");
+  }
+}
+
+// Each leading axis of `buffer` has the size that it has in `batch`, or size 1.
+inline Batched batched(const ffi::AnyBuffer& buffer, ffi::Span<const int64_t> batch) {
+  auto shape = buffer.dimensions();
+  require(shape.size() >= batch.size(), "an operand lacks batch axes");
+  int64_t stride = ffi::ByteWidth(buffer.element_type()), period = 1;
+  for (size_t axis = batch.size(); axis < shape.size(); ++axis) stride *= shape[axis];
+
+  Batched operand{static_cast<const char*>(buffer.untyped_data())};
+  bool in_run = false;
+  for (size_t axis = batch.size(); axis-- > 0;) {
+    require(shape[axis] == batch[axis] || shape[axis] == 1, "an operand does not broadcast to the batch");
+    if (batch[axis] == 1) continue;
+    if (shape[axis] != 1 && !in_run) {
+      require(operand.run_count < Batched::kMaxRuns, "an operand broadcasts over too many axes");
+      operand.runs[operand.run_count++] = {period, 1, stride};
+    }
+    in_run = shape[axis] != 1;
+    if (in_run) operand.runs[operand.run_count - 1].size *= shape[axis];
+    period *= batch[axis];
+    stride *= shape[axis];
+  }
+  return operand;
+}
+
+}  // namespace jaxops

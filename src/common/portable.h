@@ -1,0 +1,36 @@
+// The little that code shared by CPU and CUDA kernels needs.
+#pragma once
+
+#ifdef __CUDACC__
+#define JAXOPS_SHARED __host__ __device__ __forceinline__
+#else
+#define JAXOPS_SHARED inline __attribute__((always_inline))
+#endif
+
+namespace jaxops {
+
+// Unlike std::min and std::max, these take SIMD vectors too. Both return b if a is NaN.
+template <class T>
+JAXOPS_SHARED T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+JAXOPS_SHARED T greater(T a, T b) {
+  return a > b ? a : b;
+}
+
+template <class T>
+JAXOPS_SHARED T ceil_div(T a, T b) {
+  return (a + b - 1) / b;
+}
+
+template <class To, class From>
+JAXOPS_SHARED To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  __builtin_memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+}  // namespace jaxops

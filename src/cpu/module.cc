@@ -1,0 +1,25 @@
+// The CPU extension: the table of FFI targets, and the choice of instruction set.
+#include <nanobind/nanobind.h>
+
+#include <algorithm>
+
+#include "cpu/isa.h"
+#include "xla/ffi/api/c_api.h"
+
+namespace nb = nanobind;
+
+namespace jaxops::cpu {
+
+extern "C" XLA_FFI_Handler jaxops_cpu_nms;
+
+NB_MODULE(_cpu, module) {
+  nb::dict targets;
+  targets["jaxops_nms_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cpu_nms));
+  module.attr("targets") = targets;
+
+  nb::enum_<Isa>(module, "Isa").value("baseline", Isa::baseline).value("avx2", Isa::avx2).value("avx512", Isa::avx512);
+  module.def("active_isa", [] { return active_isa.load(); });
+  module.def("cap_isa", [](Isa cap) { active_isa = std::min(cap, best_isa()); });
+}
+
+}  // namespace jaxops::cpu

@@ -1,0 +1,83 @@
+// A team is a row of the grid: the blocks that work on one batch item. Teams never wait for each other.
+#pragma once
+
+#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
+#include <cooperative_groups/scan.h>
+
+#include <cstdint>
+#include <cuda/atomic>
+
+namespace jaxops::cuda {
+
+namespace cg = cooperative_groups;
+
+inline constexpr int kWarpSize = 32;
+inline constexpr uint32_t kAllLanes = ~0u;
+
+__device__ inline int lane() { return threadIdx.x % kWarpSize; }
+__device__ inline int warp() { return threadIdx.x / kWarpSize; }
+__device__ inline int block_warps() { return blockDim.x / kWarpSize; }
+__device__ inline uint32_t lanes_before() { return (1u << lane()) - 1; }
+__device__ inline auto this_warp() { return cg::tiled_partition<kWarpSize>(cg::this_thread_block()); }
+
+template <class T>
+__device__ T warp_sum(T value) {
+  return cg::reduce(this_warp(), value, cg::plus<T>());
+}
+
+__device__ inline uint32_t warp_or(uint32_t bits) { return cg::reduce(this_warp(), bits, cg::bit_or<uint32_t>()); }
+
+// Claims `count` slots for each lane with one atomic for the warp, and returns the lane's first.
+__device__ inline uint32_t warp_claim(uint32_t* cursor, uint32_t count) {
+  uint32_t end = cg::inclusive_scan(this_warp(), count), base = 0;
+  if (lane() == kWarpSize - 1 && end) base = atomicAdd(cursor, end);
+  return __shfl_sync(kAllLanes, base, kWarpSize - 1) + end - count;
+}
+
+// For a value that blocks exchange between barriers.
+template <class T>
+__device__ auto across_blocks(T& value) {
+  return ::cuda::atomic_ref<T, ::cuda::thread_scope_device>(value);
+}
+
+// Teams of more than one block need a cooperative launch, which keeps all blocks resident.
+class Team {
+ public:
+  // `arrivals` is this team's own counter. Also a barrier.
+  __device__ explicit Team(uint32_t* arrivals) : arrivals_(arrivals) {
+    if (thread() == 0) *arrivals = 0;
+    size() > 1 ? cg::this_grid().sync() : __syncthreads();
+  }
+
+  static __device__ int size() { return gridDim.x; }
+  static __device__ int block() { return blockIdx.x; }
+  static __device__ int threads() { return gridDim.x * blockDim.x; }
+  static __device__ int warps() { return gridDim.x * block_warps(); }
+  // Consecutive warps belong to different blocks, so that even a short loop spreads over the whole team.
+  static __device__ int thread() { return (warp() * gridDim.x + blockIdx.x) * kWarpSize + lane(); }
+
+  template <class T>
+  static __device__ void fill(T* data, int count, T value) {
+    for (int i = thread(); i < count; i += threads()) data[i] = value;
+  }
+
+  __device__ void sync() {
+    __syncthreads();
+    if (size() == 1) return;
+    expected_ += size();
+    if (threadIdx.x == 0) {
+      auto arrivals = across_blocks(*arrivals_);
+      arrivals.fetch_add(1, ::cuda::memory_order_release);
+      while (static_cast<int32_t>(arrivals.load(::cuda::memory_order_relaxed) - expected_) < 0);
+      arrivals.load(::cuda::memory_order_acquire);
+    }
+    __syncthreads();
+  }
+
+ private:
+  uint32_t* arrivals_;
+  uint32_t expected_ = 0;
+};
+
+}  // namespace jaxops::cuda

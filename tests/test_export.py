@@ -1,0 +1,75 @@
+"""Exported programs, and lowering for platforms that this machine may lack."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+import jaxops
+import workloads
+from jaxops import _build, _primitive
+
+BOXES, SCORES = workloads.detector_batch(8, 300, 2)
+FUNCTIONS = {
+    "nms": lambda b, s, **options: jaxops.nms(b, s[..., 0], 0.3, top_k=200, **options),
+    "multiclass_nms": functools.partial(jaxops.multiclass_nms, max_output=20),
+    "box_nms": lambda b, s, **options: jaxops.box_nms(jax.numpy.concatenate([s, b], -1), **options),
+}
+
+
+def export(function, *specs, **options):
+    exported = jax.export.export(jax.jit(function), disabled_checks=jaxops.export_checks(), **options)
+    return jax.export.deserialize(exported(*specs or (BOXES, SCORES)).serialize())
+
+
+def assert_same(found, expected):
+    jax.tree.map(np.testing.assert_array_equal, found, expected)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("shape", ["8, 300", "b, n"])
+def test_round_trip(name, shape, implementation):
+    function = functools.partial(FUNCTIONS[name], implementation=implementation)
+    specs = jax.export.symbolic_args_specs((BOXES, SCORES), f"{shape}, _")
+    platform = "cpu" if jax.config.jax_default_device.platform == "cpu" else "cuda"
+    assert_same(export(function, *specs, platforms=[platform]).call(BOXES, SCORES), function(BOXES, SCORES))
+
+
+def test_a_program_for_one_device_runs_sharded():
+    function = FUNCTIONS["nms"]
+    mesh = jax.make_mesh((8,), ("data",), (AxisType.Auto,), devices=jax.devices("cpu"))
+    inputs = jax.device_put((BOXES, SCORES), NamedSharding(mesh, PartitionSpec("data")))
+    assert_same(export(function, platforms=["cpu"]).call(*inputs), function(BOXES, SCORES))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("platform", ["tpu", "rocm"])
+def test_other_platforms_get_plain_jax(name, platform):
+    assert "@jaxops_" not in export(FUNCTIONS[name], platforms=[platform]).mlir_module()
+    with pytest.raises(ValueError, match="implementation='native' needs a kernel"):
+        export(functools.partial(FUNCTIONS[name], implementation="native"), platforms=[platform])
+
+
+def test_several_platforms_in_one_program():
+    exported = export(FUNCTIONS["nms"], platforms=["tpu", "cpu"])
+    assert "@jaxops_nms_v1" in exported.mlir_module()
+    assert_same(exported.call(*jax.device_put((BOXES, SCORES), jax.devices("cpu")[0])), FUNCTIONS["nms"](BOXES, SCORES))
+
+
+@pytest.mark.skipif("cuda" not in jaxops.build_info().platforms, reason="built without CUDA")
+def test_cuda_lowering_needs_no_gpu():
+    assert "@jaxops_nms_v1" in export(FUNCTIONS["nms"], platforms=["cuda"]).mlir_module()
+
+
+def test_a_cpu_only_build_warns_once_on_cuda(monkeypatch):
+    monkeypatch.delitem(_build.EXTENSIONS, "cuda", raising=False)
+    _primitive._warn_once.cache_clear()
+    with pytest.warns(RuntimeWarning, match="JAXOPS_CUDA=ON") as caught:
+        for count in (11, 12):
+            exported = export(FUNCTIONS["nms"], BOXES[:, :count], SCORES[:, :count], platforms=["cuda"])
+            assert "@jaxops_" not in exported.mlir_module()
+    assert len(caught) == 1
+    with pytest.raises(ValueError, match="for CPU only"):
+        export(functools.partial(FUNCTIONS["nms"], implementation="native"), platforms=["cuda"])

@@ -1,0 +1,89 @@
+"""A sharded batch gives the same values as one device, and gathers nothing. It runs on eight CPU devices."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import jaxops
+import workloads
+
+BOXES, SCORES = workloads.detector_batch(8, 90, 3)
+THRESHOLDS = np.linspace(0.1, 0.8, 8, dtype=np.float32)
+CLASSES = np.arange(90, dtype=np.int32) % 2
+
+
+def single(boxes, scores, thresholds, **options):
+    return jaxops.nms(boxes, scores.max(-1), thresholds, classes=CLASSES, **options)
+
+
+def multiclass(boxes, scores, thresholds, **options):
+    return jaxops.multiclass_nms(boxes, scores, 0.4, max_output=20, top_k=50, score_threshold=0.01, **options)
+
+
+def rows(boxes, scores, thresholds, **options):
+    data = jax.numpy.concatenate([scores[..., :2], boxes], -1)
+    return jaxops.box_nms(data, thresholds, topk=70, id_index=0, out_format="center", **options)
+
+
+def mapped_over_shared_boxes(boxes, scores, thresholds, **options):
+    return jax.vmap(lambda s, t: single(BOXES[0], s, t, **options))(scores, thresholds)
+
+
+def gradient(boxes, scores, thresholds, **options):
+    return jax.grad(lambda b: (single(b, scores, thresholds, **options).boxes ** 2).sum())(boxes)
+
+
+def cpu_mesh(shape, names, axis_type):
+    return jax.make_mesh(shape, names, (axis_type,) * len(shape), devices=jax.devices("cpu"))
+
+
+def check(function, sharded_function, mesh, spec, inputs=(BOXES, SCORES, THRESHOLDS)):
+    expected = function(*inputs)
+    with jax.set_mesh(mesh):
+        inputs = jax.device_put(inputs, NamedSharding(mesh, spec))
+        compiled = jax.jit(sharded_function).lower(*inputs).compile()
+        for found in (compiled(*inputs), sharded_function(*inputs)):
+            for result, wanted in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+                np.testing.assert_array_equal(result, wanted)
+                assert result.sharding.is_equivalent_to(NamedSharding(mesh, spec), result.ndim)
+    assert "all-gather" not in compiled.as_text()
+
+
+@pytest.mark.parametrize("implementation", ["native", "xla"])
+@pytest.mark.parametrize("function", [single, multiclass, rows, mapped_over_shared_boxes, gradient])
+@pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
+def test_one_axis(mode, function, implementation):
+    mesh = cpu_mesh((8,), ("data",), AxisType.Auto if mode == "auto" else AxisType.Explicit)
+    function = sharded = functools.partial(function, implementation=implementation)
+    if mode == "shard_map":
+        sharded = jax.jit(jax.shard_map(function, in_specs=P("data"), out_specs=P("data")))
+    check(function, sharded, mesh, P("data"))
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("manual", [False, True])
+def test_two_axes(manual, axis_type):
+    inputs = [x.reshape(2, 4, *x.shape[1:]) for x in (BOXES, SCORES, THRESHOLDS)]
+    sharded = jax.jit(jax.shard_map(single, in_specs=P("a"), out_specs=P("a"), axis_names={"a"})) if manual else single
+    check(single, sharded, cpu_mesh((2, 4), ("a", "b"), axis_type), P("a", "b"), inputs)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_without_a_current_mesh(axis_type):
+    inputs = jax.device_put((BOXES, SCORES), NamedSharding(cpu_mesh((8,), ("data",), axis_type), P("data")))
+    np.testing.assert_array_equal(multiclass(*inputs, None).indices, multiclass(BOXES, SCORES, None).indices)
+
+
+def test_sharded_boxes_of_one_image():
+    def on(axis_type):
+        sharding = NamedSharding(cpu_mesh((8,), ("data",), axis_type), P(None, "data"))
+        return jax.device_put((BOXES[:, :80], SCORES[:, :80, 0]), sharding)
+
+    expected = jaxops.nms(BOXES[:, :80], SCORES[:, :80, 0])
+    np.testing.assert_array_equal(jaxops.nms(*on(AxisType.Auto)).indices, expected.indices)
+    with pytest.raises(ValueError, match="only batch axes"):
+        jaxops.nms(*on(AxisType.Explicit))
