@@ -46,14 +46,17 @@ def in_program(name: str, function: Callable[..., Any], inputs: Any, answer: Cal
     """Runs `function` many times in one jitted program, each after the last, which leaves out Python's dispatch."""
 
     @jax.jit
-    def program(*inputs: Any) -> Any:
-        for _ in range(_CHAINED):
-            inputs, result = jax.lax.optimization_barrier((inputs, function(*inputs)))
-        return result
+    def program(copies: list[Any]) -> Any:
+        # Barriers keep XLA from merging the calls' work, and using a little of each result keeps it from dropping any.
+        result, used = None, []
+        for arguments in copies:
+            arguments, result = jax.lax.optimization_barrier((arguments, result))
+            used += [x.ravel()[0].astype(float) for x in jax.tree.leaves(result)]
+            result = function(*arguments)
+        return result, sum(used)
 
-    # XLA would otherwise drop the barriers early, and then merge the identical calls.
-    compiled = program.lower(*inputs).compile({"xla_disable_hlo_passes": "cse_barrier_expander,remat-barrier-expander"})
-    return Contender(name, lambda: compiled(*inputs), answer, repeats=_CHAINED)
+    copies = [jax.tree.map(jax.numpy.copy, inputs) for _ in range(_CHAINED)]
+    return Contender(name, lambda: program(copies)[0], answer, repeats=_CHAINED)
 
 
 def microseconds(contender: Contender, device: jax.Device, seconds: float) -> float:

@@ -12,25 +12,25 @@ struct alignas(sizeof(T) > 16 ? sizeof(T) : 16) Box {
 };
 
 // max(x, 0), where subnormals and NaN count as zero.
-template <class Real, class T>
-JAXOPS_SHARED T positive(T x) {
-  return x >= kSmallestNormal<Real> ? x : T{};
+template <class Real>
+JAXOPS_SHARED Real positive(Real x) {
+  return x >= kSmallestNormal<Real> ? x : 0;
 }
 
-template <class Real, class T>
-JAXOPS_SHARED T area(const Box<T>& box) {
-  return positive<Real>(positive<Real>(box.x2 - box.x1) * positive<Real>(box.y2 - box.y1));
+template <class Real>
+JAXOPS_SHARED Real area(const Box<Real>& box) {
+  return positive(positive(box.x2 - box.x1) * positive(box.y2 - box.y1));
+}
+
+// For a box that is known to be neither inverted nor too small.
+template <class T>
+JAXOPS_SHARED T plain_area(const Box<T>& box) {
+  return (box.x2 - box.x1) * (box.y2 - box.y1);
 }
 
 template <class T>
 JAXOPS_SHARED Box<T> intersection(const Box<T>& a, const Box<T>& b) {
   return {greater(a.x1, b.x1), greater(a.y1, b.y1), lesser(a.x2, b.x2), lesser(a.y2, b.y2)};
-}
-
-template <class Real, class T>
-JAXOPS_SHARED T iou(const Box<T>& a, const Box<T>& b) {
-  T common = area<Real>(intersection(a, b));
-  return positive<Real>(common / (area<Real>(a) + area<Real>(b) - common));
 }
 
 // An inert box neither removes nor is removed. OverlapRule::prepare makes all such boxes zero.
@@ -51,25 +51,32 @@ struct OverlapRule {
   Real threshold;
   Real least_ratio;  // Just under t.
   Real least_share;  // Just under t / (1 + t).
+  Real sure_share;   // Just over it, and too large for a quotient to underflow.
 
   // No IoU exceeds 1, so NaN, which becomes 1, removes nothing.
   static JAXOPS_SHARED OverlapRule above(Real raw_threshold) {
-    Real t = positive<Real>(lesser(raw_threshold, Real{1}));
-    Real ratio = positive<Real>(t * (1 - kMargin));
-    return {t, ratio, ratio / (1 + t)};
+    Real t = positive(lesser(raw_threshold, Real{1}));
+    Real ratio = positive(t * (1 - kMargin));
+    return {t, ratio, ratio / (1 + t), greater(t * (1 + kMargin) / (1 + t), Real{0x1p-100})};
   }
 
   JAXOPS_SHARED Box<Real> prepare(const Box<Real>& raw) const {
     Box<Real> box{flush(raw.x1), flush(raw.y1), flush(raw.x2), flush(raw.y2)};
-    Real size = area<Real>(box);
+    Real size = area(box);
     return size > 0 && size < kInfinity<Real> && threshold < 1 ? box : Box<Real>{};
   }
 
-  JAXOPS_SHARED bool removes(const Box<Real>& a, const Box<Real>& b) const { return iou<Real>(a, b) > threshold; }
+  // Whether two prepared boxes' IoU exceeds the threshold. Only a close call needs the division that defines it.
+  JAXOPS_SHARED bool removes(const Box<Real>& a, const Box<Real>& b) const {
+    Real common = area(intersection(a, b)), areas = plain_area(a) + plain_area(b);
+    bool surely = common > sure_share * areas;
+    if (surely | (common <= least_share * areas)) [[likely]] return surely;
+    return positive(common / (areas - common)) > threshold;
+  }
 
   // Rounding is monotonic, so computed cores at least touch wherever the true ones overlap.
   JAXOPS_SHARED Box<Real> core(const Box<Real>& box) const {
-    Real dx = positive<Real>(least_share * (box.x2 - box.x1)), dy = positive<Real>(least_share * (box.y2 - box.y1));
+    Real dx = positive(least_share * (box.x2 - box.x1)), dy = positive(least_share * (box.y2 - box.y1));
     return {box.x1 + dx, box.y1 + dy, box.x2 - dx, box.y2 - dy};
   }
 };

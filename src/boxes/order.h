@@ -19,7 +19,7 @@ struct Order {
     Key first, last;
 
     JAXOPS_SHARED bool empty() const { return first > last; }
-    JAXOPS_SHARED bool contains(Key key) const { return first <= key && key <= last; }
+    JAXOPS_SHARED bool contains(Key key) const { return (first <= key) & (key <= last); }
   };
 
   static JAXOPS_SHARED Key key(Score score, int32_t index) {

@@ -25,6 +25,7 @@ struct Batched {
   template <class T = void>
   JAXOPS_SHARED const T* item(int64_t position) const {
     int64_t offset = 0;
+    JAXOPS_ROLLED
     for (int i = 0; i < run_count; ++i) offset += position / runs[i].period % runs[i].size * runs[i].stride;
     return reinterpret_cast<const T*>(data + offset);
   }

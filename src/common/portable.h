@@ -7,6 +7,13 @@
 #define JAXOPS_SHARED inline __attribute__((always_inline))
 #endif
 
+// For a short loop in a short kernel, where fetching more instructions costs more than unrolling saves.
+#ifdef __CUDA_ARCH__
+#define JAXOPS_ROLLED _Pragma("unroll 1")
+#else
+#define JAXOPS_ROLLED
+#endif
+
 namespace jaxops {
 
 // Unlike std::min and std::max, these take SIMD vectors too. Both return b if a is NaN.

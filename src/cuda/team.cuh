@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <cuda/atomic>
 
+#include "common/portable.h"
+
 namespace jaxops::cuda {
 
 namespace cg = cooperative_groups;
@@ -18,8 +20,17 @@ inline constexpr uint32_t kAllLanes = ~0u;
 __device__ inline int lane() { return threadIdx.x % kWarpSize; }
 __device__ inline int warp() { return threadIdx.x / kWarpSize; }
 __device__ inline int block_warps() { return blockDim.x / kWarpSize; }
+__device__ inline int block_bits() { return 31 - __clz(blockDim.x); }  // Blocks have a power of two of threads.
 __device__ inline uint32_t lanes_before() { return (1u << lane()) - 1; }
 __device__ inline auto this_warp() { return cg::tiled_partition<kWarpSize>(cg::this_thread_block()); }
+
+template <class T>
+__device__ T shuffle(T value, int source_lane) {
+  struct Wrapped {  // Cooperative groups shuffle any struct, but not a 128-bit integer.
+    T value;
+  };
+  return this_warp().shfl(Wrapped{value}, source_lane).value;
+}
 
 template <class T>
 __device__ T warp_sum(T value) {
@@ -35,19 +46,51 @@ __device__ inline uint32_t warp_claim(uint32_t* cursor, uint32_t count) {
   return __shfl_sync(kAllLanes, base, kWarpSize - 1) + end - count;
 }
 
+// How many of 32 ascending values are less than `bound`.
+template <class T>
+__device__ int count_less(const T (&sorted)[kWarpSize], T bound) {
+  const T* at = sorted;
+  for (int step = kWarpSize / 2; step; step /= 2) at += at[step - 1] < bound ? step : 0;
+  return at - sorted + (*at < bound);
+}
+
 // For a value that blocks exchange between barriers.
 template <class T>
 __device__ auto across_blocks(T& value) {
   return ::cuda::atomic_ref<T, ::cuda::thread_scope_device>(value);
 }
 
+__device__ inline int64_t batch_item() { return blockIdx.y + int64_t{blockIdx.z} * gridDim.y; }
+
+// An array that each team has its own copy of. As a kernel parameter it takes up no registers.
+template <class T>
+struct TeamArray {
+  char* first = nullptr;  // The copy of batch item 0.
+  int64_t stride = 0;     // In bytes.
+
+  __device__ T* get() const {
+    T* own = reinterpret_cast<T*>(first + batch_item() * stride);
+    __builtin_assume(__isGlobal(own));
+    return own;
+  }
+  __device__ T& operator[](int64_t i) const { return get()[i]; }
+};
+
 // Teams of more than one block need a cooperative launch, which keeps all blocks resident.
 class Team {
  public:
-  // `arrivals` is this team's own counter. Also a barrier.
-  __device__ explicit Team(uint32_t* arrivals) : arrivals_(arrivals) {
-    if (thread() == 0) *arrivals = 0;
-    size() > 1 ? cg::this_grid().sync() : __syncthreads();
+  // Also a barrier, whose wait hides the block's `set_up`.
+  template <class SetUp>
+  __device__ Team(const TeamArray<uint32_t>& arrivals, SetUp set_up) : arrivals_(arrivals) {
+    if (size() == 1) {
+      set_up();
+      __syncthreads();
+      return;
+    }
+    if (thread() == 0) arrivals[0] = 0;
+    auto token = cg::this_grid().barrier_arrive();
+    set_up();
+    cg::this_grid().barrier_wait(std::move(token));
   }
 
   static __device__ int size() { return gridDim.x; }
@@ -59,6 +102,7 @@ class Team {
 
   template <class T>
   static __device__ void fill(T* data, int count, T value) {
+    JAXOPS_ROLLED
     for (int i = thread(); i < count; i += threads()) data[i] = value;
   }
 
@@ -67,7 +111,7 @@ class Team {
     if (size() == 1) return;
     expected_ += size();
     if (threadIdx.x == 0) {
-      auto arrivals = across_blocks(*arrivals_);
+      auto arrivals = across_blocks(arrivals_[0]);
       arrivals.fetch_add(1, ::cuda::memory_order_release);
       while (static_cast<int32_t>(arrivals.load(::cuda::memory_order_relaxed) - expected_) < 0);
       arrivals.load(::cuda::memory_order_acquire);
@@ -76,7 +120,7 @@ class Team {
   }
 
  private:
-  uint32_t* arrivals_;
+  const TeamArray<uint32_t>& arrivals_;
   uint32_t expected_ = 0;
 };
 

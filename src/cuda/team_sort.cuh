@@ -9,12 +9,48 @@
 
 namespace jaxops::cuda {
 
+// Shared memory for the 32 keys that some warps are placing. A block needs one for each warp.
 template <class Key>
-__device__ int count_smaller_unsorted(const Key* keys, int begin, int end, Key key) {
-  int smaller = 0;
-#pragma unroll 16
-  for (int i = begin; i < end; ++i) smaller += keys[i] < key;
-  return smaller;
+struct SortRow {
+  Key keys[kWarpSize];
+  int tallies[kWarpSize + 1];
+};
+
+// One of the `sharers` warps that work on a row.
+struct Share {
+  int index, sharers;
+};
+
+// Sorts the row into shared memory. Then each key from `begin` to `end` is tallied in the gap of the row that it
+// falls in, which takes six comparisons and not 32. Returns the number of keys less than row.keys[lane()].
+template <class Key>
+__device__ int count_smaller_unsorted(const Key* keys, int begin, int end, Key key, SortRow<Key>& row, Share share) {
+  constexpr int kAtOnce = 4;
+  const int stride = share.sharers * kWarpSize;
+  Key others[kAtOnce];
+  auto fetch = [&](int at) {
+    for (int i = 0; i < kAtOnce; ++i) others[i] = at + i * stride < end ? keys[at + i * stride] : 0;
+  };
+  int at = begin + share.index * kWarpSize + lane();
+  fetch(at);
+
+  JAXOPS_ROLLED
+  for (int source = share.index; source < kWarpSize; source += share.sharers) {
+    int place = __popc(__ballot_sync(kAllLanes, key < shuffle(key, source)));
+    if (lane() == source) row.keys[place] = key;
+  }
+  if (share.index == 0) row.tallies[lane()] = 0;
+  __syncthreads();
+  while (at < end) {
+    int gaps[kAtOnce];
+    for (int i = 0; i < kAtOnce; ++i) gaps[i] = count_less(row.keys, others[i] + 1);
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (at + i * stride < end) atomicAdd(&row.tallies[gaps[i]], 1);
+    }
+    fetch(at += kAtOnce * stride);
+  }
+  __syncthreads();
+  return cg::inclusive_scan(this_warp(), row.tallies[lane()]);
 }
 
 // Searches the sorted runs that start at begin, begin + spacing, ... before `end`. `run` is a power of two.
@@ -38,40 +74,46 @@ __device__ int count_smaller_in_runs(const Key* keys, int64_t begin, int end, in
   return smaller;
 }
 
-// Calls emit(place, key) once for each key, with no barrier after. Overwrites `keys` and `spare`.
-// `shared` holds an int for each thread of the block, whose number of warps is a power of two.
-template <class Key, class Emit>
-__device__ void team_sort(Team& team, Key* keys, Key* spare, int count, int* shared, Emit emit) {
-  // Each lane places one key. Where warps are to spare, several of them share the counting for the same 32 keys.
-  int rows = ceil_div(count, kWarpSize), sharers = block_warps();
-  while (sharers > 1 && rows > team.warps() / sharers) sharers /= 2;
-  int rows_per_block = block_warps() / sharers, share = warp() % sharers;
+// Adds up the sharers' counts.
+template <class Key>
+__device__ int sum_shares(int count, SortRow<Key>& row, Share share) {
+  if (share.sharers == 1) return count;
+  if (share.index == 0) row.tallies[lane()] = 0;
+  __syncthreads();
+  atomicAdd(&row.tallies[lane()], count);
+  __syncthreads();
+  return row.tallies[lane()];
+}
 
-  constexpr int kFirstRunPerWarp = 128, kRunsPerWarp = 8;
-  for (int64_t run = 1, merged = kFirstRunPerWarp * sharers;; run = merged, merged *= kRunsPerWarp * sharers) {
+// Calls emit(place, key) once for each key, with no barrier after. Overwrites `keys` and `spare`.
+// The 32 greatest values of Key are reserved.
+template <class Key, class Emit>
+__device__ void team_sort(Team& team, Key* keys, Key* spare, int count, SortRow<Key>* shared, Emit emit) {
+  // Each lane places one key. Where warps are to spare, several of them share the counting for a row of 32.
+  int rows = ceil_div(count, kWarpSize), sharing = block_bits() - 5;
+  while (sharing > 0 && rows > team.warps() >> sharing) --sharing;
+  const Share share{warp() & ((1 << sharing) - 1), 1 << sharing};
+  const int rows_per_block = block_warps() >> sharing;
+  SortRow<Key>& row = shared[warp() >> sharing];
+
+  // For each warp. A longer first run is worth it where it saves a second pass.
+  constexpr int kFirstRun = 512, kOnlyRun = 2048, kRunsMerged = 8;
+  int64_t run = 1, merged = (count <= kOnlyRun << sharing ? kOnlyRun : kFirstRun) << sharing;
+  for (;; run = merged, merged *= kRunsMerged << sharing) {
     bool last_pass = merged >= count;
     for (int first_row = team.block() * rows_per_block; first_row < rows; first_row += team.size() * rows_per_block) {
-      int row = first_row + warp() / sharers, i = row * kWarpSize + lane();
-      Key key = i < count ? keys[i] : 0;
-      int begin = row * kWarpSize & -merged, end = lesser<int64_t>(begin + merged, count), smaller = 0;
-      if (row < rows && run == 1) {
-        int length = ceil_div(end - begin, sharers), from = begin + share * length;
-        smaller = count_smaller_unsorted(keys, from, lesser(from + length, end), key);
-      } else if (row < rows) {
-        smaller = count_smaller_in_runs(keys, begin + share * run, end, run, sharers * run, key);
-      }
-      if (sharers > 1) {
-        shared[threadIdx.x] = smaller;
-        __syncthreads();
-        for (int other = 1; share == 0 && other < sharers; ++other) smaller += shared[threadIdx.x + other * kWarpSize];
-        __syncthreads();
-      }
-      if (share != 0 || i >= count) continue;
-      if (last_pass) {
-        emit(begin + smaller, key);
+      int start = (first_row + (warp() >> sharing)) * kWarpSize, i = start + lane();
+      int begin = start & -merged, end = start < count ? lesser<int64_t>(begin + merged, count) : 0;
+      Key key = i < count ? keys[i] : ~Key(lane());
+      int place = begin;
+      if (run == 1) {
+        place += count_smaller_unsorted(keys, begin, end, key, row, share);
+        key = row.keys[lane()];
       } else {
-        spare[begin + smaller] = key;
+        place += sum_shares(count_smaller_in_runs(keys, begin + share.index * run, end, run, run << sharing, key), row, share);
       }
+      if (share.index == 0 && i < count) last_pass ? emit(place, key) : void(spare[place] = key);
+      __syncthreads();
     }
     if (last_pass) return;
     ::cuda::std::swap(keys, spare);

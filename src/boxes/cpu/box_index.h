@@ -69,7 +69,7 @@ class BoxIndex {
   int32_t find_remover(int32_t rank) const {
     const Box<Real> box = ranked_[rank].box;
     if (is_inert(box)) return kNone;
-    Query query{{splat(box.x1), splat(box.y1), splat(box.x2), splat(box.y2)}, splat(area<Real>(box)), rank};
+    Query query{{splat(box.x1), splat(box.y1), splat(box.x2), splat(box.y2)}, splat(plain_area(box)), rank};
     if (!spatial_) return search(0, query);
 
     int32_t label = ranked_[rank].label;
@@ -130,7 +130,7 @@ class BoxIndex {
       const Block& block = blocks_[at];
       Block common = intersection(block, query.box);
       auto common_area = greater(common.x2 - common.x1, Vector<Real>{}) * (common.y2 - common.y1);
-      auto areas = (block.x2 - block.x1) * (block.y2 - block.y1) + query.area;
+      auto areas = plain_area(block) + query.area;
       if (uint32_t lanes = greater_lanes(common_area, areas * rule_.least_share)) [[unlikely]] {
         for (; lanes; lanes &= lanes - 1) {
           int32_t rank = ranks_[size_t{at} * kWidth + std::countr_zero(lanes)];

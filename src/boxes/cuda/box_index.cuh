@@ -24,9 +24,9 @@ struct BoxIndex {
         if (!is_inert(entry.box)) use(entry);
       }
     };
-    team.fill(space.level_sizes, kLevels, 0u);
-    team.fill(space.filed, 1, 0u);
-    team.fill(space.buckets, bucket_count, Bucket{});
+    team.fill(space.level_sizes.get(), kLevels, 0u);
+    team.fill(space.filed.get(), 1, 0u);
+    team.fill(space.buckets.get(), bucket_count, Bucket{});
     if (threadIdx.x < kLevels) tables[threadIdx.x].count = 0;
     team.sync();
 
@@ -37,13 +37,13 @@ struct BoxIndex {
     }
     team.sync();
 
-    if (warp() == 0) lay_out_levels(space.level_sizes);
+    if (warp() == 0) lay_out_levels(space.level_sizes.get());
     __syncthreads();
     for_each_box(count, [&](const Entry<Real>& entry) { atomicAdd(&bucket(space, rule, entry).size, 1); });
     team.sync();
 
     for (int i = team.thread(); i - lane() < bucket_count; i += team.threads()) {
-      uint32_t start = warp_claim(space.filed, i < bucket_count ? space.buckets[i].size : 0);
+      uint32_t start = warp_claim(space.filed.get(), i < bucket_count ? space.buckets[i].size : 0);
       if (i < bucket_count) space.buckets[i] = {start, 0};
     }
     team.sync();

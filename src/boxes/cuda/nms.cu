@@ -12,31 +12,27 @@ namespace {
 constexpr int kMinWarps = kLevels / kWarpSize, kMaxWarps = 32;
 
 // Enough to fill the output from most inputs, where it is much shorter than top_k.
-JAXOPS_SHARED int64_t first_batch(const NmsLayout& layout) {
-  return lesser<int64_t>(greater<int64_t>(4 * int64_t{layout.max_output}, 1024), layout.top_k);
+JAXOPS_SHARED int first_batch(const NmsLayout& layout) {
+  int64_t likely = greater<int64_t>(8 * int64_t{layout.max_output}, 2048);
+  return 2 * likely < layout.top_k ? likely : layout.top_k;
 }
 
 template <class Real, class Score>
 __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
-    nms_kernel(const __grid_constant__ NmsProblem problem, char* scratch, int64_t scratch_bytes) {
+    nms_kernel(const __grid_constant__ NmsProblem problem, const __grid_constant__ Workspace<Real, Score> space) {
   // Shared rather than in every thread's registers, of which there are only 64.
   __shared__ NmsImage<Real, Score> image;
-  __shared__ Workspace<Real, Score> space;
-  __shared__ BoxIndex<Real, Score> index;
-  extern __shared__ uint4 phase_memory[];  // The two phases take turns.
+  __shared__ SuppressionShared<Real, Score> suppression_memory;
+  extern __shared__ RankingShared ranking_memory[];
 
-  int64_t item = blockIdx.y + int64_t{blockIdx.z} * gridDim.y;
-  if (item >= problem.images) return;
-  if (threadIdx.x == 0) image = NmsImage<Real, Score>::of(problem, item);
-  if (threadIdx.x == kWarpSize) {
-    space = Workspace<Real, Score>::within(scratch + item * scratch_bytes, scratch_bytes, problem.layout);
-  }
-  __syncthreads();
+  if (batch_item() >= problem.images) return;
   Ranking<Real, Score>::clear(space);
-  Team team(space.arrivals);
+  Team team(space.arrivals, [&] {
+    if (threadIdx.x == kWarpSize) image = NmsImage<Real, Score>::of(problem, batch_item());
+  });
 
-  Ranking<Real, Score> ranking(image, space, *reinterpret_cast<RankingShared*>(phase_memory));
-  Suppression<Real, Score> suppression(image, space, index, reinterpret_cast<SuppressionShared*>(phase_memory));
+  Ranking<Real, Score> ranking(image, space, *ranking_memory);
+  Suppression<Real, Score> suppression(image, space, suppression_memory);
   int left = image.top_k, wanted = first_batch(image);
   while (left > 0 && !suppression.full() && !ranking.exhausted()) {
     // Leave room for keys that share the last one's bin, unless everything fits.
@@ -45,7 +41,6 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
     suppression.run(team, count);
     left -= count;
     wanted = 4 * lesser(wanted, 1 << 28);
-    __syncthreads();
   }
   team.fill(image.indices + suppression.kept(), image.max_output - suppression.kept(), -1);
   team.fill(image.count, 1, suppression.kept());
@@ -55,9 +50,6 @@ template <class Real, class Score>
 void launch(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cudaStream_t stream) {
   const NmsLayout& layout = problem.layout;
   auto space = Workspace<Real, Score>::within(scratch, scratch_bytes, layout);
-  if (space.end > scratch + scratch_bytes || space.capacity < std::min(layout.candidates, kSortWhole)) {
-    throw std::invalid_argument("the scratch buffer of NMS is too small");
-  }
 
   // Few images get large teams of large blocks. Many get small ones, so that all are resident and hide each other's
   // waits. Past that, each has one block.
@@ -68,7 +60,7 @@ void launch(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cud
   while (warps < kMaxWarps && warps * warps * kWordsPerWarp * 3 / 2 < team_warps) warps *= 2;
 
   auto kernel = nms_kernel<Real, Score>;
-  size_t shared_bytes = std::max(sizeof(RankingShared), warps * sizeof(SuppressionShared));
+  size_t shared_bytes = Ranking<Real, Score>::shared_bytes(warps);
   int64_t resident = resident_blocks(reinterpret_cast<const void*>(kernel), warps * kWarpSize, shared_bytes);
   int64_t useful_blocks = std::max(words, useful_warps / warps);
   if (layout.candidates > kSortWhole) useful_blocks = std::max<int64_t>(useful_blocks, words * 3 / 2);
@@ -79,7 +71,7 @@ void launch(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cud
   cooperative.val.cooperative = blocks > 1;
   cudaLaunchConfig_t config{dim3(blocks, std::min(problem.images, kMaxRows), ceil_div(problem.images, kMaxRows)),
                             dim3(warps * kWarpSize), shared_bytes, stream, &cooperative, 1};
-  check(cudaLaunchKernelEx(&config, kernel, problem, scratch, scratch_bytes));
+  check(cudaLaunchKernelEx(&config, kernel, problem, space));
 }
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace jaxops::cuda {
 
 inline constexpr int kScoresPerVisit = 8;
 
-struct RankingShared {
+struct alignas(16) RankingShared {
   int counts[kBins];
   int warp_totals[kWarpSize];
   int bin, before_bin, through_bin;
@@ -22,10 +22,13 @@ class Ranking {
   using Key = typename Order<Score>::Key;
   using Range = typename Order<Score>::Range;
 
+  // Selecting and sorting take turns in it.
+  static size_t shared_bytes(int warps) { return greater(sizeof(RankingShared), warps * sizeof(SortRow<Key>)); }
+
   // A barrier must follow before the first batch.
   static __device__ void clear(const Workspace<Real, Score>& space) {
-    Team::fill(space.collected, 1, 0u);
-    if (space.histograms) Team::fill(space.histograms, kBins, 0u);
+    Team::fill(space.collected.get(), 1, 0u);
+    if (space.histograms.first) Team::fill(space.histograms.get(), kBins, 0u);
   }
 
   __device__ Ranking(const NmsImage<Real, Score>& image, const Workspace<Real, Score>& space, RankingShared& shared)
@@ -40,17 +43,18 @@ class Ranking {
     Range batch{first_, select_last(team, wanted, visits)};
     first_ = batch.last + 1;
     scan(visits, batch, [&](const Score(&scores)[kScoresPerVisit], int start, uint32_t found) {
-      uint32_t slot = warp_claim(space_.collected, __popc(found)) - collected_;
+      uint32_t slot = warp_claim(space_.collected.get(), __popc(found)) - collected_;
       for (int i = 0; i < kScoresPerVisit; ++i) {
         if (found >> i & 1) space_.keys[slot++] = Order<Score>::key(scores[i], start + i);
       }
     });
     team.sync();
-    int count = *space_.collected - collected_;
+    int count = space_.collected[0] - collected_;
     collected_ += count;
 
-    team.fill(space_.verdicts, ceil_div(count, kWarpSize), Verdicts{});
-    team_sort(team, space_.keys, space_.spare_keys, count, shared_.counts, [&](int rank, Key key) {
+    team.fill(space_.verdicts.get(), ceil_div(count, kWarpSize), Verdicts{});
+    auto* rows = reinterpret_cast<SortRow<Key>*>(&shared_);
+    team_sort(team, space_.keys.get(), space_.spare_keys.get(), count, rows, [&](int rank, Key key) {
       if (rank >= most) return;
       int32_t index = space_.ranked_indices[rank] = Order<Score>::index(key);
       space_.ranked.set(rank, {image_.box(index), image_.label(index)});
@@ -85,28 +89,29 @@ class Ranking {
 
   // The team's histogram of (key - low) >> shift, over the keys from `low` to `last`.
   __device__ const uint32_t* count_keys(Team& team, uint64_t& visits, Key low, Key last, int shift) {
-    for (int bin = threadIdx.x; bin < kBins; bin += blockDim.x) shared_.counts[bin] = 0;
+    for (int i = 0; i < kBins >> block_bits(); ++i) shared_.counts[i * blockDim.x + threadIdx.x] = 0;
     __syncthreads();
     visits = scan(visits, {first_, last}, [&](const Score(&scores)[kScoresPerVisit], int start, uint32_t found) {
-      for (int i = 0; found && i < kScoresPerVisit; ++i) {
+      for (int i = 0; i < kScoresPerVisit; ++i) {
         Key key = Order<Score>::key(scores[i], start + i);
         if ((found >> i & 1) && key >= low) atomicAdd(&shared_.counts[static_cast<int>((key - low) >> shift)], 1);
       }
     });
     __syncthreads();
-    uint32_t* histogram = space_.histograms + histogram_ * kBins;
-    for (int bin = threadIdx.x; bin < kBins; bin += blockDim.x) {
+    uint32_t* histogram = &space_.histograms[histogram_ * kBins];
+    for (int i = 0; i < kBins >> block_bits(); ++i) {
+      int bin = i * blockDim.x + threadIdx.x;
       if (int count = shared_.counts[bin]) atomicAdd(&histogram[bin], count);
     }
     histogram_ = (histogram_ + 1) % kHistograms;
-    team.fill(space_.histograms + histogram_ * kBins, kBins, 0u);
+    team.fill(&space_.histograms[histogram_ * kBins], kBins, 0u);
     team.sync();
     return histogram;
   }
 
   // Notes in shared memory the bin that holds the wanted-th key, if there are that many.
   __device__ bool find_bin(const uint32_t* histogram, int wanted) {
-    int quads = kBins / 4 / blockDim.x, own = 0;
+    int quads = kBins / 4 >> block_bits(), own = 0;
     const uint4* mine = reinterpret_cast<const uint4*>(histogram) + threadIdx.x * quads;
     for (int i = 0; i < quads; ++i) {
       uint4 quad = mine[i];
@@ -138,7 +143,7 @@ class Ranking {
     uint64_t fruitful = 0;
     for (int base = Team::thread() * kScoresPerVisit; __any_sync(kAllLanes, base < image_.candidates);
          base += 64 * stride) {
-      int left = ceil_div(greater(image_.candidates - base, 0), stride);
+      int left = ceil_div<uint32_t>(greater(image_.candidates - base, 0), stride);
       uint64_t due = left < 64 ? visits & ((uint64_t{1} << left) - 1) : visits;
       for (; __any_sync(kAllLanes, due != 0); due &= due - 1) {
         int start = base + (__ffsll(due) - 1) * stride;
@@ -146,17 +151,28 @@ class Ranking {
         uint32_t found = 0;
         if (due) {
           load(start, scores);
-          for (int i = 0; i < kScoresPerVisit; ++i) {
-            if (scores[i] > floor) {
-              found |= (range.contains(Order<Score>::key(scores[i], start + i)) && image_.is_valid(start + i)) << i;
-            }
-          }
+          found = find(scores, start, range, floor);
         }
         if (found) fruitful |= due & -due;
         if (__any_sync(kAllLanes, found)) use(scores, start, found);
       }
     }
     return fruitful;
+  }
+
+  __device__ uint32_t find(const Score (&scores)[kScoresPerVisit], int start, Range range, Score floor) const {
+    Score best = floor;
+    for (Score score : scores) best = fmax(best, score);
+    if (best == floor) return 0;
+    uint32_t found = 0;
+    for (int i = 0; i < kScoresPerVisit; ++i) found |= range.contains(Order<Score>::key(scores[i], start + i)) << i;
+    if (image_.valid) {
+      JAXOPS_ROLLED
+      for (uint32_t left = found; left; left &= left - 1) {
+        if (!image_.is_valid(start + __ffs(left) - 1)) found ^= left & -left;
+      }
+    }
+    return found;
   }
 
   __device__ void load(int start, Score (&scores)[kScoresPerVisit]) const {

@@ -1,31 +1,32 @@
 // Greedy suppression of ranked candidates, a tile at a time.
 //
-// Each block of the team owns one word of the tile: 32 consecutive candidates, one for each lane. Its warps share the
-// work of testing them against the kept boxes and the tile's earlier words. Blocks then publish verdicts as they reach
-// them. A candidate waits only for the earlier ones that overlap it, so most of a tile settles at the same time, and
-// the overlap masks never leave the block.
+// Each block of the team owns one word of the tile. Its threads share the work of testing the kept boxes and the
+// tile's earlier candidates against that word. Blocks then publish verdicts as they reach them. A candidate waits only
+// for the earlier ones that overlap it, so most of a tile settles at once, and no overlap mask leaves its registers.
 #pragma once
 
 #include "boxes/cuda/box_index.cuh"
+#include "boxes/cuda/word.cuh"
 
 namespace jaxops::cuda {
 
 inline constexpr int kWordsPerWarp = 4;  // So a team has at most this many blocks for each warp of a block.
 
-// One for each warp.
+template <class Real, class Score>
 struct SuppressionShared {
-  Box<float> cores[kWarpSize];
-  uint32_t rivals[kWordsPerWarp][kWarpSize];  // By word and lane: the candidates that remove the lane's, if kept.
-  uint32_t removed, waiting;                  // Lanes, as far as this warp knows.
-  int kept_before, kept_in_tile;              // In the words that this warp watches.
+  Word<Real> word;
+  BoxIndex<Real, Score> index;
+  // What each warp has found out.
+  uint32_t removed_by_kept[kWarpSize], removed[kWarpSize], waiting[kWarpSize];
+  int kept_before[kWarpSize], kept_in_tile[kWarpSize];
 };
 
 template <class Real, class Score>
 class Suppression {
  public:
   __device__ Suppression(const NmsImage<Real, Score>& image, const Workspace<Real, Score>& space,
-                         BoxIndex<Real, Score>& index, SuppressionShared* shared)
-      : image_(image), space_(space), index_(index), shared_(shared) {}
+                         SuppressionShared<Real, Score>& shared)
+      : image_(image), space_(space), shared_(shared) {}
 
   __device__ int kept() const { return lesser(kept_, image_.max_output); }
   __device__ bool full() const { return kept_ >= image_.max_output; }
@@ -37,9 +38,9 @@ class Suppression {
     for (int begin = 0; begin < count && !full(); begin += tile) {
       if (begin > 0) team.sync();
       // Building the index costs about as much as scanning this many kept boxes once.
-      constexpr int64_t kBuildCost = 12288;
-      if (!indexed && int64_t{kept_ - kListAlways} * ceil_div(count - begin, tile) > kBuildCost) {
-        index_.build(team, space_, image_.rule, kept_, begin, count);
+      constexpr int64_t kBuildCost = 24'000;
+      if (!indexed && int64_t{kept_ - kListAlways} * (count - begin) > kBuildCost * tile) {
+        shared_.index.build(team, space_, image_.rule, kept_, begin, count);
         indexed = true;
       }
       run_tile(begin, lesser(count, begin + tile), indexed);
@@ -47,34 +48,61 @@ class Suppression {
   }
 
  private:
+  template <class T>
+  static __device__ T of_lanes_warp(const T (&by_warp)[kWarpSize]) {
+    return lane() < block_warps() ? by_warp[lane()] : 0;
+  }
+
   __device__ void run_tile(int begin, int end, bool indexed) {
     int first = begin + Team::block() * kWarpSize, rank = first + lane();
-    Verdicts* verdicts = space_.verdicts + begin / kWarpSize;
-    Entry<Real> mine = rank < end ? space_.ranked.get(rank) : Entry<Real>{};
+    Verdicts* verdicts = &space_.verdicts[begin / kWarpSize];
     int32_t index = warp() == 0 && rank < end ? space_.ranked_indices[rank] : 0;
-    uint32_t kept_lanes = 0;
-    if (first < end) {
-      bool alive = rank < end;
-      if (kept_ > 0) alive &= !(removed_by_kept(mine, indexed) >> lane() & 1);
-      find_rivals(mine, alive, begin, end);
-      kept_lanes = settle(verdicts, alive);
-    }
+    uint32_t kept_lanes = first < end ? decide_word(verdicts, begin, end, indexed) : 0;
 
     int place = kept_ + count_kept(verdicts, ceil_div(end - begin, kWarpSize)) + __popc(kept_lanes & lanes_before());
-    kept_ += warp_sum(lane() < block_warps() ? shared_[lane()].kept_in_tile : 0);
+    kept_ += warp_sum(of_lanes_warp(shared_.kept_in_tile));
     if (warp() == 0 && (kept_lanes >> lane() & 1) && place < image_.max_output) {
+      Entry<Real> entry = shared_.word.get(lane());
       image_.indices[place] = index;
-      space_.kept.set(place, mine);
-      if (indexed && !is_inert(mine.box)) index_.add(space_, image_.rule, mine);
+      space_.kept.set(place, entry);
+      if (indexed && !is_inert(entry.box)) shared_.index.add(space_, image_.rule, entry);
     }
   }
 
+  // The word in each of this warp's slots, counting back from the block's own in warp 0. None where negative.
+  static __device__ int word_in(int slot) { return Team::block() - warp() - slot * block_warps(); }
+
+  // Returns the kept lanes of the block's word, in warp 0 only.
+  __device__ uint32_t decide_word(Verdicts* verdicts, int begin, int end, bool indexed) {
+    auto fetch = [&](int word) {
+      int rank = begin + word * kWarpSize + lane();
+      return word >= 0 && rank < end ? space_.ranked.get(rank) : Entry<Real>{};
+    };
+    Entry<Real> own = fetch(Team::block()), next = fetch(word_in(0));
+    shared_.word.set(image_.rule, own);
+    __syncthreads();
+    uint32_t alive = __ballot_sync(kAllLanes, begin + Team::block() * kWarpSize + lane() < end);
+    if (kept_ > 0) alive &= ~removed_by_kept(indexed);
+
+    // Each thread watches a few earlier candidates, and notes which of the word they would remove.
+    uint32_t victims[kWordsPerWarp] = {};
+#pragma unroll
+    for (int slot = 0; slot < kWordsPerWarp; ++slot) {
+      if (word_in(slot) < 0 || !alive) break;
+      Entry<Real> other = next;
+      if (slot + 1 < kWordsPerWarp) next = fetch(word_in(slot + 1));
+      // Overlap is symmetric, so within the word the same test gives each lane its earlier rivals.
+      victims[slot] = shared_.word.victims(image_.rule, other, slot + warp() == 0 ? alive & lanes_before() : alive);
+    }
+    return settle(verdicts, victims, alive);
+  }
+
   // The lanes whose candidate a box from an earlier tile removes.
-  __device__ uint32_t removed_by_kept(const Entry<Real>& mine, bool indexed) {
+  __device__ uint32_t removed_by_kept(bool indexed) {
     uint32_t removed = 0;
     if (indexed) {
-      for (int owner = warp(); owner < kWarpSize; owner += block_warps()) {
-        removed |= index_.has_remover(space_, image_.rule, shuffle(mine, owner)) << owner;
+      for (int i = warp(); i < kWarpSize; i += block_warps()) {
+        removed |= shared_.index.has_remover(space_, image_.rule, shared_.word.get(i)) << i;
       }
     } else {
       auto fetch = [&](int i) { return i < kept_ ? space_.kept.get(i) : Entry<Real>{}; };
@@ -82,95 +110,36 @@ class Suppression {
       for (int i = threadIdx.x; i - lane() < kept_ && removed != kAllLanes; i += blockDim.x) {
         Entry<Real> other = next;
         next = fetch(i + blockDim.x);
-        removed |= __ballot_sync(kAllLanes, removers(mine, other, removed >> lane() & 1 ? 0 : kAllLanes));
+        removed |= warp_or(shared_.word.victims(image_.rule, other, ~removed));
       }
     }
-    if (lane() == 0) shared_[warp()].removed = removed;
+    if (lane() == 0) shared_.removed_by_kept[warp()] = removed;
     __syncthreads();
-    removed = warp_or(lane() < block_warps() ? shared_[lane()].removed : 0);
-    __syncthreads();
-    return removed;
+    return warp_or(of_lanes_warp(shared_.removed_by_kept));
   }
 
-  // The word in each of this warp's slots, counting back from the block's own in warp 0. None where negative.
-  static __device__ int word_in(int slot) { return Team::block() - warp() - slot * block_warps(); }
-
-  __device__ void find_rivals(const Entry<Real>& mine, bool alive, int begin, int end) {
-    auto fetch = [&](int slot) {
-      int rank = begin + word_in(slot) * kWarpSize + lane();
-      return rank >= begin && rank < end ? space_.ranked.get(rank) : Entry<Real>{};
-    };
-    Entry<Real> next = fetch(0);
-#pragma unroll 1
-    for (int slot = 0; slot < kWordsPerWarp; ++slot) {
-      Entry<Real> other = next;
-      next = fetch(slot + 1);
-      uint32_t earlier = !alive ? 0 : word_in(slot) == Team::block() ? lanes_before() : kAllLanes;
-      shared_[warp()].rivals[slot][lane()] = word_in(slot) >= 0 ? removers(mine, other, earlier) : 0;
-    }
-  }
-
-  // Each lane brings one `other` box. Returns which of those, among `relevant`, would remove this lane's own.
-  __device__ uint32_t removers(const Entry<Real>& mine, const Entry<Real>& other, uint32_t relevant) const {
-    Box<float>* cores = shared_[warp()].cores;
-    cores[lane()] = core(other.box);
-    __syncwarp();
-    // Cores are apart if any of four differences is negative. Gathering sign bits is cheaper than comparing.
-    Box<float> a = core(mine.box);
-    uint32_t apart = 0;
-#pragma unroll
-    for (int i = kWarpSize - 1; i >= 0; --i) {
-      Box<float> b = cores[i];
-      uint32_t signs = __float_as_uint(a.x2 - b.x1) | __float_as_uint(b.x2 - a.x1) | __float_as_uint(a.y2 - b.y1) |
-                       __float_as_uint(b.y2 - a.y1);
-      apart = __funnelshift_l(signs, apart, 1);
-    }
-    __syncwarp();
-
-    uint32_t found = 0;
-    for (uint32_t near = ~apart & relevant; __any_sync(kAllLanes, near); near &= near - 1) {
-      Entry<Real> rival = shuffle(other, __ffs(near) - 1);
-      if (near && rival.label == mine.label && image_.rule.removes(rival.box, mine.box)) found |= near & -near;
-    }
-    return found;
-  }
-
-  __device__ Box<float> core(const Box<Real>& box) const {
-    constexpr float kFar = kInfinity<float>;
-    Box<Real> core = image_.rule.core(box);
-    return is_inert(box) ? Box<float>{kFar, kFar, -kFar, -kFar}
-                         : Box<float>{float(core.x1), float(core.y1), float(core.x2), float(core.y2)};
-  }
-
-  static __device__ Entry<Real> shuffle(const Entry<Real>& entry, int source) {
-    auto from = [source](auto value) { return __shfl_sync(kAllLanes, value, source & (kWarpSize - 1)); };
-    return {{from(entry.box.x1), from(entry.box.y1), from(entry.box.x2), from(entry.box.y2)}, from(entry.label)};
-  }
-
-  // Follows the earlier words' verdicts until this block's word is decided. Returns its kept lanes, in warp 0 only.
-  __device__ uint32_t settle(Verdicts* verdicts, bool alive) {
-    uint32_t rivals[kWordsPerWarp], own_rivals = 0;
-    for (int slot = 0; slot < kWordsPerWarp; ++slot) rivals[slot] = shared_[warp()].rivals[slot][lane()];
-    if (warp() == 0) ::cuda::std::swap(own_rivals, rivals[0]);
-
-    Verdicts own{~__ballot_sync(kAllLanes, alive), 0};
+  // Follows the earlier words' verdicts until the block's own word is decided.
+  __device__ uint32_t settle(Verdicts* verdicts, uint32_t (&victims)[kWordsPerWarp], uint32_t alive) {
+    uint32_t rivals = 0;
+    if (warp() == 0) ::cuda::std::swap(rivals, victims[0]);
+    Verdicts own{~alive, 0};
     uint32_t published = 0;
     do {
       Verdicts seen[kWordsPerWarp];
-      for (int slot = 0; slot < kWordsPerWarp; ++slot) seen[slot] = rivals[slot] ? peek(verdicts[word_in(slot)]) : Verdicts{};
-      uint32_t kept_rivals = 0, open_rivals = 0;
+      for (int slot = 0; slot < kWordsPerWarp; ++slot) seen[slot] = victims[slot] ? peek(verdicts[word_in(slot)]) : Verdicts{};
+      uint32_t removed = 0, waiting = 0;
       for (int slot = 0; slot < kWordsPerWarp; ++slot) {
-        kept_rivals |= rivals[slot] & seen[slot].kept;
-        open_rivals |= rivals[slot] &= ~seen[slot].decided;
+        if (seen[slot].kept >> lane() & 1) removed |= victims[slot];
+        if (seen[slot].decided >> lane() & 1) victims[slot] = 0;
+        waiting |= victims[slot];
       }
-      uint32_t removed = __ballot_sync(kAllLanes, kept_rivals), waiting = __ballot_sync(kAllLanes, open_rivals);
-      if (lane() == 0) shared_[warp()].removed = removed, shared_[warp()].waiting = waiting;
+      removed = warp_or(removed), waiting = warp_or(waiting);
+      if (lane() == 0) shared_.removed[warp()] = removed, shared_.waiting[warp()] = waiting;
       __syncthreads();
 
       if (warp() == 0) {
-        own.decided |= warp_or(lane() < block_warps() ? shared_[lane()].removed : 0);
-        waiting = warp_or(lane() < block_warps() ? shared_[lane()].waiting : 0);
-        settle_within_word(own, own_rivals, waiting);
+        own.decided |= warp_or(of_lanes_warp(shared_.removed));
+        settle_within_word(own, rivals, warp_or(of_lanes_warp(shared_.waiting)));
         if (lane() == 0 && own.decided != published) {
           across_blocks(verdicts[Team::block()]).store(own, ::cuda::memory_order_relaxed);
         }
@@ -199,9 +168,9 @@ class Suppression {
       kept = __popc(seen.kept);
     }
     int before = warp_sum(word < Team::block() ? kept : 0), total = warp_sum(kept);
-    if (lane() == 0) shared_[warp()].kept_before = before, shared_[warp()].kept_in_tile = total;
+    if (lane() == 0) shared_.kept_before[warp()] = before, shared_.kept_in_tile[warp()] = total;
     __syncthreads();
-    return warp_sum(lane() < block_warps() ? shared_[lane()].kept_before : 0);
+    return warp_sum(of_lanes_warp(shared_.kept_before));
   }
 
   static __device__ Verdicts peek(Verdicts& verdicts) {
@@ -210,8 +179,7 @@ class Suppression {
 
   const NmsImage<Real, Score>& image_;
   const Workspace<Real, Score>& space_;
-  BoxIndex<Real, Score>& index_;
-  SuppressionShared* shared_;
+  SuppressionShared<Real, Score>& shared_;
   int kept_ = 0;  // May pass max_output in the last tile.
 };
 

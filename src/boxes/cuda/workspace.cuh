@@ -23,8 +23,8 @@ struct Entry {
 
 template <class Real>
 struct Entries {
-  Box<Real>* boxes;
-  int32_t* labels;
+  TeamArray<Box<Real>> boxes;
+  TeamArray<int32_t> labels;
 
   __device__ Entry<Real> get(int i) const { return {boxes[i], labels[i]}; }
   __device__ void set(int i, const Entry<Real>& entry) const { boxes[i] = entry.box, labels[i] = entry.label; }
@@ -44,27 +44,27 @@ struct Workspace {
   using Key = typename Order<Score>::Key;
 
   int capacity;  // Candidates in a batch.
-  uint32_t *arrivals, *collected, *histograms;
-  Key *keys, *spare_keys;
+  TeamArray<uint32_t> arrivals, collected, histograms;
+  TeamArray<Key> keys, spare_keys;
   Entries<Real> ranked, kept;
-  int32_t* ranked_indices;
-  Verdicts* verdicts;
+  TeamArray<int32_t> ranked_indices;
+  TeamArray<Verdicts> verdicts;
   // The spatial index.
-  uint32_t *level_sizes, *filed;
-  Bucket* buckets;
+  TeamArray<uint32_t> level_sizes, filed;
+  TeamArray<Bucket> buckets;
   Entries<Real> members;
-  char* end;
 
   // Python sets the budget (scratch_bytes in select.py), and exported programs keep theirs: the layout must go on
   // fitting in kFixedBytes plus kBytesPerCandidate for each candidate of a batch.
   static constexpr int64_t kFixedBytes = 512, kBytesPerCandidate = 32 * sizeof(Score);
 
-  static JAXOPS_SHARED Workspace within(char* memory, int64_t bytes, const NmsLayout& layout) {
+  // `memory` holds `bytes` for each image.
+  static Workspace within(char* memory, int64_t bytes, const NmsLayout& layout) {
     Workspace space{};
-    space.end = memory;
-    auto take = [&](auto*& array, int64_t count) {
-      array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(space.end);
-      space.end += (count * sizeof(*array) + 15) / 16 * 16;
+    int64_t used = 0;
+    auto take = [&]<class T>(TeamArray<T>& array, int64_t count) {
+      array = {memory + used, bytes};
+      used += ceil_div<int64_t>(count * sizeof(T), 16) * 16;
     };
     auto take_entries = [&](Entries<Real>& entries, int64_t count) {
       take(entries.boxes, count), take(entries.labels, count);
@@ -79,6 +79,9 @@ struct Workspace {
     if (kept > kListAlways) {
       take(space.level_sizes, kLevels), take(space.filed, 1);
       take(space.buckets, (kept + capacity) / kBoxesPerBucket + kLevels), take_entries(space.members, kept + capacity);
+    }
+    if (used > bytes || capacity < lesser(layout.candidates, kSortWhole)) {
+      throw std::invalid_argument("the scratch buffer of NMS is too small");
     }
     return space;
   }
