@@ -96,6 +96,10 @@ def _batch(
     return results, [0] * len(results)
 
 
+def _items(avals: Sequence[Any], batch_rank: int) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct(x.shape[batch_rank:], x.dtype) for x in avals]
+
+
 def _batched_avals(
     describe: Callable[..., Sequence[jax.ShapeDtypeStruct]],
     *operands: ShapedArray,
@@ -114,10 +118,9 @@ def _batched_avals(
         )
     mesh = max((x.sharding.mesh for x in operands), key=lambda mesh: len(mesh.axis_names))
     sharding = NamedSharding(mesh, PartitionSpec(*(next(iter(names), None) for names in by_axis)))
-    items = [jax.ShapeDtypeStruct(x.shape[batch_rank:], x.dtype) for x in operands]
     return [
         operands[0].update(shape=(*batch, *item.shape), dtype=item.dtype, weak_type=False, sharding=sharding)
-        for item in describe(*items, options=options)
+        for item in describe(*_items(operands, batch_rank), options=options)
     ]
 
 
@@ -163,8 +166,9 @@ def _lower_kernel(
         inputs = [ShapedArray(outputs[0].shape[:batch_rank] + x.shape[batch_rank:], x.dtype) for x in inputs]
 
     sharding = _sharding_attributes(inputs, outputs, batch_rank) if partitioned else None
+    attributes = op.attributes(*_items(inputs, batch_rank), options=options)
     call = jax.ffi.ffi_lowering(op.target, extra_attributes=sharding)
-    results: Any = call(ctx.replace(avals_in=inputs, avals_out=outputs), *operands, **op.attributes(options))
+    results: Any = call(ctx.replace(avals_in=inputs, avals_out=outputs), *operands, **attributes)
     return list(results)[: len(ctx.avals_out)]
 
 

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.core import min_dim
 
 from jaxops import _arguments
@@ -105,15 +104,16 @@ def _box_nms(data: jax.Array, overlap_thresh: jax.Array, valid_thresh: jax.Array
         valid = ids != float(settings.background_id)
         classes = None if settings.force_suppress else ids.astype(jnp.int32)
 
-    options = select.Options(settings.top_k, min_dim(rows, settings.top_k), box_column, settings.score_index)
-    kept, _ = select.select(boxes, data, overlap_thresh, valid_thresh, classes, valid, options, settings.implementation)
+    options = select.Options(settings.top_k, min_dim(rows, settings.top_k), rows, -1, box_column, settings.score_index)
+    found = select.select(boxes, data, overlap_thresh, valid_thresh, classes, valid, options, settings.implementation)
 
-    result = take_rows(data, kept, -1)
-    if settings.in_format != settings.out_format:
-        converted = _convert(result[..., start : start + 4].astype(dtype), settings.out_format).astype(data.dtype)
-        converted = jnp.where(kept[..., None] < 0, -1, converted)
-        result = jnp.concatenate([result[..., :start], converted, result[..., start + 4 :]], -1)
-    return lax.dynamic_update_slice_in_dim(jnp.full_like(data, -1), result, 0, data.ndim - 2)
+    kept = select.pad_rows(found.indices, options)
+    result = found.boxes if boxes is data else take_rows(data, kept, -1)
+    if settings.in_format == settings.out_format:
+        return result
+    converted = _convert(result[..., start : start + 4].astype(dtype), settings.out_format).astype(data.dtype)
+    converted = jnp.where(kept[..., None] < 0, -1, converted)
+    return jnp.concatenate([result[..., :start], converted, result[..., start + 4 :]], -1)
 
 
 def _check_columns(settings: _Settings, width: int) -> None:

@@ -11,7 +11,7 @@ from jax.core import min_dim
 from jaxops import _arguments
 from jaxops._arguments import Array, ArrayLike
 from jaxops._boxes import select
-from jaxops._boxes.detections import Detections, take_rows
+from jaxops._boxes.detections import Detections
 from jaxops._primitive import Implementation
 
 
@@ -148,13 +148,9 @@ def _nms(
     max_output: int,
     implementation: Implementation,
 ) -> Detections:
-    classes = None if classes is None else _arguments.with_rank(classes.astype(jnp.int32), scores.ndim)
-    options = select.Options(top_k, max_output)
-    kept, count = select.select(
-        boxes, scores[..., None], iou_threshold, score_threshold, classes, valid, options, implementation
-    )
-    labels = jnp.minimum(kept, 0) if classes is None else take_rows(classes, kept, -1)
-    return Detections(take_rows(boxes, kept, 0), take_rows(scores, kept, 0), labels, kept, count)
+    classes = None if classes is None else classes.astype(jnp.int32)
+    options = select.Options(top_k, max_output, max_output)
+    return select.select(boxes, scores[..., None], iou_threshold, score_threshold, classes, valid, options, implementation)
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6, 7, 8))
@@ -169,14 +165,9 @@ def _multiclass_nms(
     class_agnostic: bool,
     implementation: Implementation,
 ) -> Detections:
-    *batch, rows, columns = scores.shape
+    columns = scores.shape[-1]
     if jax.export.is_symbolic_dim(columns):
         raise TypeError(f"scores must have a constant number of classes, got the symbolic size {columns}")
-    per_class = boxes.ndim > scores.ndim
-    if per_class:
-        boxes = boxes.reshape(*batch, rows * columns, 4)
-    options = select.Options(top_k, max_output, scores_per_row=columns, class_per_column=not class_agnostic)
-    kept, count = select.select(boxes, scores, iou_threshold, score_threshold, None, valid, options, implementation)
-    indices, classes = (jnp.where(kept < 0, -1, part) for part in jnp.divmod(kept, max(columns, 1)))
-    kept_scores = take_rows(scores.reshape(*batch, rows * columns), kept, 0)
-    return Detections(take_rows(boxes, kept if per_class else indices, 0), kept_scores, classes, indices, count)
+    boxes = jax.lax.collapse(boxes, scores.ndim - 2, boxes.ndim - 1)
+    options = select.Options(top_k, max_output, max_output, scores_per_row=columns, class_agnostic=class_agnostic)
+    return select.select(boxes, scores, iou_threshold, score_threshold, None, valid, options, implementation)

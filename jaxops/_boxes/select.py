@@ -1,12 +1,14 @@
-"""The selection primitive under all three NMS functions. It returns positions, so gradients come from JAX's gather.
+"""The selection primitive under all three NMS functions.
 
 The operands of one image:
     boxes: (N, W), or (N * C, W) with a box for each candidate. The corners are four columns from `box_column` on.
     scores: (N, W'). The C = `scores_per_row` columns from `score_column` on are candidates; C is 1 or W'.
     iou_threshold, score_threshold: scalars of the types that boxes and scores compute in.
-    classes, valid: (N,) int32 and (N,) bool. Each is optional, and known by its dtype.
+    classes, valid: (N,) int32 and (N,) bool. Each is optional, and known by its dtype. Without `classes`, a
+        candidate's class is its place among the C.
 
-The results are the kept candidates' flat positions in (N, C), padded with -1, and their count.
+The results are the fields of Detections, where `boxes` holds whole rows of that operand: `output_rows` of them,
+padded with `padding`.
 """
 
 import dataclasses
@@ -20,6 +22,7 @@ from jax.core import max_dim, min_dim
 
 from jaxops import _arguments, _primitive
 from jaxops._boxes import select_plain
+from jaxops._boxes.detections import Detections, take_rows
 
 MAX_CANDIDATES = 2**30
 
@@ -28,10 +31,12 @@ MAX_CANDIDATES = 2**30
 class Options:
     top_k: int
     max_output: int
+    output_rows: int
+    padding: int = 0
     box_column: int = 0
     score_column: int = 0
     scores_per_row: int = 1
-    class_per_column: bool = False
+    class_agnostic: bool = False
 
 
 def select(
@@ -43,37 +48,80 @@ def select(
     valid: jax.Array | None,
     options: Options,
     implementation: _primitive.Implementation,
-) -> tuple[jax.Array, jax.Array]:
+) -> Detections:
     """Runs NMS on the operands above. All but `boxes` and `scores` may lack leading batch axes."""
     candidates = scores.shape[-2] * options.scores_per_row
     for name, size in (("the number of scores in an image", candidates), ("max_output", options.max_output)):
         if not jax.export.is_symbolic_dim(size) and size > MAX_CANDIDATES:
             raise ValueError(f"{name} must be at most 2**30, got {size}")
-    if jnp.issubdtype(boxes.dtype, jnp.integer):
-        boxes = boxes.astype(jnp.float32)
-    if boxes.dtype == jnp.float64:  # Widening is exact, and saves a build of each kernel.
-        scores, score_threshold = _widen(scores), _widen(score_threshold)
 
+    # Widening is exact, and saves a build of each kernel.
+    widen = (lambda x: select_plain.flush(x).astype(jnp.float64)) if boxes.dtype == jnp.float64 != scores.dtype else None
     batch_rank = scores.ndim - 2
-    operands = [boxes, scores, *(_arguments.with_rank(x, batch_rank) for x in (iou_threshold, score_threshold))]
-    operands += [_arguments.with_rank(x, batch_rank + 1) for x in (classes, valid) if x is not None]
-    kept, count = _primitive.bind(
-        _select_p, *map(lax.stop_gradient, operands), batch_rank=batch_rank, implementation=implementation, options=options
+    operands = [
+        boxes.astype(jnp.float32) if jnp.issubdtype(boxes.dtype, jnp.integer) else boxes,
+        widen(scores) if widen else scores,
+        _arguments.with_rank(iou_threshold, batch_rank),
+        _arguments.with_rank(widen(score_threshold) if widen else score_threshold, batch_rank),
+        *(_arguments.with_rank(x, batch_rank + 1) for x in (classes, valid) if x is not None),
+    ]
+    found = Detections(
+        *_primitive.bind(
+            _select_p, *map(lax.stop_gradient, operands), batch_rank=batch_rank, implementation=implementation, options=options
+        )
     )
-    return kept, count
+
+    columns = options.scores_per_row
+    kept = found.indices if columns == 1 else jnp.where(found.valid, found.indices * columns + found.classes, -1)
+    kept_boxes, kept_scores = _gather(boxes, scores, kept, options)
+    return dataclasses.replace(found, boxes=_prefer(found.boxes, kept_boxes), scores=_prefer(found.scores, kept_scores))
 
 
-def _widen(x: jax.Array) -> jax.Array:
-    return select_plain.flush(x).astype(jnp.float64)
+def _gather(boxes: jax.Array, scores: jax.Array, kept: jax.Array, options: Options) -> tuple[jax.Array, jax.Array]:
+    """The rows and scores of the `kept` candidates."""
+    rows = pad_rows(_box_rows(boxes, scores, kept, options), options)
+    return take_rows(boxes, rows, options.padding), take_rows(_candidates(scores, options), kept, 0)
 
 
-def _results(*operands: jax.ShapeDtypeStruct, options: Options) -> list[jax.ShapeDtypeStruct]:
-    return [jax.ShapeDtypeStruct((options.max_output,), np.int32), jax.ShapeDtypeStruct((), np.int32)]
+def _box_rows(boxes: jax.Array, scores: jax.Array, candidates: jax.Array, options: Options) -> jax.Array:
+    return candidates if boxes.shape[-2] != scores.shape[-2] else candidates // max(options.scores_per_row, 1)
 
 
-def _attributes(options: Options) -> dict[str, Any]:
-    integers = ("top_k", "box_column", "score_column", "scores_per_row")
-    return {name: np.int64(getattr(options, name)) for name in integers} | {"class_per_column": options.class_per_column}
+def _candidates(scores: jax.Array, options: Options) -> jax.Array:
+    columns = scores[..., options.score_column : options.score_column + options.scores_per_row]
+    return lax.collapse(columns, scores.ndim - 2)
+
+
+def pad_rows(rows: jax.Array, options: Options) -> jax.Array:
+    """From `max_output` to `output_rows`, with -1."""
+    return jnp.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, options.output_rows - options.max_output)], constant_values=-1)
+
+
+@jax.custom_jvp
+def _prefer(from_kernel: jax.Array, from_jax: jax.Array) -> jax.Array:
+    """Of two equal arrays, the first, with the second's derivatives. XLA then never computes the second."""
+    return from_kernel if from_kernel.dtype == from_jax.dtype else from_jax
+
+
+_prefer.defjvp(lambda primals, tangents: (_prefer(*primals), tangents[1]))
+
+
+def _results(
+    boxes: jax.ShapeDtypeStruct, scores: jax.ShapeDtypeStruct, *others: jax.ShapeDtypeStruct, options: Options
+) -> list[jax.ShapeDtypeStruct]:
+    return [
+        jax.ShapeDtypeStruct((options.output_rows, boxes.shape[1]), boxes.dtype),
+        *(jax.ShapeDtypeStruct((options.max_output,), dtype) for dtype in (scores.dtype, np.int32, np.int32)),
+        jax.ShapeDtypeStruct((), np.int32),
+    ]
+
+
+def _attributes(boxes: jax.ShapeDtypeStruct, *others: jax.ShapeDtypeStruct, options: Options) -> dict[str, Any]:
+    return {
+        **{name: np.int64(getattr(options, name)) for name in ("top_k", "box_column", "score_column", "scores_per_row")},
+        "padding_bits": np.uint64(np.array(options.padding, boxes.dtype).view(f"u{boxes.dtype.itemsize}")),
+        "class_agnostic": options.class_agnostic,
+    }
 
 
 def _cuda_scratch(
@@ -94,17 +142,22 @@ def _plain(
     score_threshold: jax.Array,
     *optional: jax.Array,
     options: Options,
-) -> tuple[jax.Array, jax.Array]:
-    rows, columns = scores.shape[0], options.scores_per_row
-    if 0 in (rows * columns, options.top_k, options.max_output):
-        return jnp.full(options.max_output, -1, jnp.int32), jnp.int32(0)
+) -> list[jax.Array]:
     given = {x.dtype.kind: x for x in optional}
-    scores = scores[:, options.score_column : options.score_column + columns]
-    ranked = select_plain.rank(scores, score_threshold, given.get("b"), options.top_k)
-    row, column = jnp.divmod(ranked, columns)
-    corners = boxes[row if boxes.shape[0] == rows else ranked, options.box_column : options.box_column + 4]
-    labels = column if options.class_per_column else given["i"][row] if "i" in given else jnp.zeros_like(row)
-    return select_plain.suppress(ranked, corners, labels, iou_threshold, options.max_output)
+    columns = max(options.scores_per_row, 1)
+
+    def class_of(candidates: jax.Array) -> jax.Array:
+        if "i" in given:
+            return take_rows(given["i"], candidates // columns, -1)
+        return jnp.where(candidates < 0, -1, candidates % columns)
+
+    valid = jnp.repeat(given["b"], options.scores_per_row) if "b" in given else None
+    ranked = select_plain.rank(_candidates(scores, options), score_threshold, valid, options.top_k)
+    corners = boxes[:, options.box_column : options.box_column + 4]
+    corners = take_rows(corners, _box_rows(boxes, scores, ranked, options), 0)
+    labels = jnp.zeros_like(ranked) if options.class_agnostic else class_of(ranked)
+    kept, count = select_plain.suppress(ranked, corners, labels, iou_threshold, options.max_output)
+    return [*_gather(boxes, scores, kept, options), class_of(kept), kept // columns, count]
 
 
 _select_p = _primitive.define(_primitive.Op("jaxops_nms_v1", _results, _plain, _attributes, _cuda_scratch))

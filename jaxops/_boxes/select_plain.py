@@ -19,12 +19,12 @@ def flush(x: jax.Array) -> jax.Array:
 
 
 def rank(scores: jax.Array, threshold: jax.Array, valid: jax.Array | None, top_k: int) -> jax.Array:
-    """The flat positions of the best `top_k` candidates in `scores` (N, C), in order and padded with -1."""
+    """The positions of the best `top_k` candidates in `scores`, in order and padded with -1."""
     scores = flush(scores)
     eligible = scores > flush(threshold)
     if valid is not None:
-        eligible &= valid[:, None]
-    keys = jnp.where(eligible, -scores, jnp.inf).ravel()
+        eligible &= valid
+    keys = jnp.where(eligible, -scores, jnp.inf)
     # Not lax.top_k, for which XLA gathers a sharded batch.
     keys, positions = lax.sort_key_val(keys, jnp.arange(keys.size, dtype=jnp.int32))
     return jnp.where(keys < jnp.inf, positions, -1)[: min_dim(top_k, keys.size)]
@@ -35,7 +35,7 @@ def suppress(
 ) -> tuple[jax.Array, jax.Array]:
     """The survivors among `ranked`, whose `boxes` and `labels` are in the same order, and their count."""
     threshold = _positive(jnp.where(threshold < 1, threshold, 1))
-    size = _TILE if jax.export.is_symbolic_dim(ranked.size) else min(_TILE, ranked.size)
+    size = _TILE if jax.export.is_symbolic_dim(ranked.size) else min(_TILE, max(ranked.size, 1))
     candidates = jnp.sum(ranked >= 0, dtype=jnp.int32)
     # A spare tile keeps every slice in bounds. Its boxes are empty, and so remove nothing.
     entries = (jnp.pad(ranked, (0, size), constant_values=-1), jnp.pad(flush(boxes).T, ((0, 0), (0, size))))

@@ -10,31 +10,29 @@ namespace jaxops {
 
 struct NmsOptions {
   int64_t top_k, box_column, score_column, scores_per_row;
-  bool class_per_column;
+  uint64_t padding_bits;
+  bool class_agnostic;
 };
 
 }  // namespace jaxops
 
 XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(jaxops::NmsOptions, StructMember<int64_t>("top_k"),
                                       StructMember<int64_t>("box_column"), StructMember<int64_t>("score_column"),
-                                      StructMember<int64_t>("scores_per_row"), StructMember<bool>("class_per_column"));
+                                      StructMember<int64_t>("scores_per_row"), StructMember<uint64_t>("padding_bits"), StructMember<bool>("class_agnostic"));
 
 namespace jaxops {
 
-inline auto bind_nms() {
-  return ffi::Ffi::Bind()
-      .RemainingArgs()  // boxes, scores, iou_threshold, score_threshold; then int32 classes and bool valid, if given
-      .Attrs<NmsOptions>()
-      .Ret<ffi::Buffer<ffi::S32>>()   // indices
-      .Ret<ffi::Buffer<ffi::S32>>();  // counts
-}
+// Operands: boxes, scores, iou_threshold, score_threshold; then int32 classes and bool valid, if given.
+// Results: rows, scores, classes, indices, counts; then scratch, on CUDA.
+inline auto bind_nms() { return ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs<NmsOptions>(); }
 
-inline NmsProblem unpack_nms(const ffi::RemainingArgs& operands, const NmsOptions& options,
-                             ffi::ResultBuffer<ffi::S32> indices, ffi::ResultBuffer<ffi::S32> counts) {
-  require(operands.size() >= 4, "NMS needs boxes, scores and two thresholds");
+inline NmsProblem unpack_nms(const ffi::RemainingArgs& operands, const ffi::RemainingRets& results,
+                             const NmsOptions& options) {
+  require(operands.size() >= 4 && results.size() >= 5, "NMS needs four operands and five results");
+  auto result = [&](size_t i) { return *results.get<ffi::AnyBuffer>(i).value(); };
   auto operand = [&](size_t i) { return operands.get<ffi::AnyBuffer>(i).value(); };
   ffi::AnyBuffer boxes = operand(0), scores = operand(1);
-  auto batch = counts->dimensions();
+  auto batch = result(4).dimensions();
   size_t rank = batch.size();
   require(boxes.dimensions().size() == rank + 2 && scores.dimensions().size() == rank + 2,
           "boxes and scores must be matrices");
@@ -47,7 +45,9 @@ inline NmsProblem unpack_nms(const ffi::RemainingArgs& operands, const NmsOption
   problem.layout = {.candidates = static_cast<int32_t>(candidates),
                     .scores_per_row = static_cast<int32_t>(options.scores_per_row),
                     .top_k = static_cast<int32_t>(std::min(options.top_k, candidates)),
-                    .max_output = static_cast<int32_t>(indices->dimensions().back()),
+                    .max_output = static_cast<int32_t>(result(1).dimensions().back()),
+ .output_rows = static_cast<int32_t>(result(0).dimensions()[rank]),
+ .padding_bits = options.padding_bits,
                     .box_type = float_type(boxes),
                     .score_type = float_type(scores),
                     .box_stride = boxes.dimensions().back(),
@@ -55,8 +55,8 @@ inline NmsProblem unpack_nms(const ffi::RemainingArgs& operands, const NmsOption
                     .score_stride = options.scores_per_row == 1 ? scores.dimensions().back() : 1,
                     .score_column = options.score_column,
                     .box_per_candidate = boxes.dimensions()[rank] != rows,
-                    .class_per_column = options.class_per_column};
-  problem.images = counts->element_count();
+                    .class_agnostic = options.class_agnostic};
+  problem.images = result(4).element_count();
   problem.boxes = batched(boxes, batch);
   problem.scores = batched(scores, batch);
   problem.iou_threshold = batched(operand(2), batch);
@@ -64,8 +64,8 @@ inline NmsProblem unpack_nms(const ffi::RemainingArgs& operands, const NmsOption
   for (size_t i = 4; i < operands.size(); ++i) {
     (operand(i).element_type() == ffi::PRED ? problem.valid : problem.classes) = batched(operand(i), batch);
   }
-  problem.indices = indices->typed_data();
-  problem.counts = counts->typed_data();
+  problem.results = {result(0).untyped_data(), result(1).untyped_data(), result(2).typed_data<int32_t>(),
+                     result(3).typed_data<int32_t>(), result(4).typed_data<int32_t>()};
   return problem;
 }
 

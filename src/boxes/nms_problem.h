@@ -14,18 +14,27 @@ namespace jaxops {
 struct NmsLayout {
   int32_t candidates, scores_per_row;
   int32_t top_k, max_output;  // top_k is at most `candidates`.
+  int32_t output_rows;        // At least max_output.
+  uint64_t padding_bits;      // Of each element of the rows after the kept ones.
   FloatType box_type, score_type;
   int64_t box_stride, box_column, score_stride, score_column;
   bool box_per_candidate;  // Otherwise one a row.
-  bool class_per_column;   // Otherwise from `classes`, if given.
+  bool class_agnostic;
+};
+
+// For the whole batch.
+struct NmsResults {
+  void* rows;                  // (images, output_rows, box_stride)
+  void* scores;                // (images, max_output)
+  int32_t *classes, *indices;  // (images, max_output)
+  int32_t* counts;             // (images)
 };
 
 struct NmsProblem {
   NmsLayout layout;
   int64_t images;
   Batched boxes, scores, iou_threshold, score_threshold, classes, valid;
-  int32_t* indices;  // (images, max_output): the kept candidates, then -1.
-  int32_t* counts;   // (images)
+  NmsResults results;
 };
 
 template <class Real, class Score>
@@ -36,8 +45,6 @@ struct NmsImage : NmsLayout {
   const bool* valid;
   OverlapRule<Real> rule;
   typename Order<Score>::Range eligible;
-  int32_t* indices;
-  int32_t* count;
 
   static JAXOPS_SHARED NmsImage of(const NmsProblem& problem, int64_t image) {
     return {problem.layout,
@@ -46,9 +53,7 @@ struct NmsImage : NmsLayout {
             problem.classes.item<int32_t>(image),
             problem.valid.item<bool>(image),
             OverlapRule<Real>::above(*problem.iou_threshold.item<Real>(image)),
-            Order<Score>::above(*problem.score_threshold.item<Score>(image)),
-            problem.indices + image * problem.layout.max_output,
-            problem.counts + image};
+            Order<Score>::above(*problem.score_threshold.item<Score>(image))};
   }
 
   JAXOPS_SHARED int32_t row(int32_t candidate) const {
@@ -57,12 +62,19 @@ struct NmsImage : NmsLayout {
 
   JAXOPS_SHARED bool is_valid(int32_t candidate) const { return !valid || valid[row(candidate)]; }
 
-  JAXOPS_SHARED int32_t label(int32_t candidate) const {
-    return class_per_column ? candidate % scores_per_row : classes ? classes[row(candidate)] : 0;
+  JAXOPS_SHARED int32_t class_of(int32_t candidate) const {
+    return classes ? classes[row(candidate)] : candidate - row(candidate) * scores_per_row;
+  }
+
+  // Only candidates with equal labels remove each other.
+  JAXOPS_SHARED int32_t label(int32_t candidate) const { return class_agnostic ? 0 : class_of(candidate); }
+
+  JAXOPS_SHARED int64_t box_row_start(int32_t candidate) const {
+    return (box_per_candidate ? candidate : row(candidate)) * box_stride;
   }
 
   JAXOPS_SHARED Box<Real> box(int32_t candidate) const {
-    int64_t at = (box_per_candidate ? candidate : row(candidate)) * box_stride + box_column;
+    int64_t at = box_row_start(candidate) + box_column;
     return rule.prepare(visit_floats<Real>(boxes, box_type, [at](auto* data) {
       return Box<Real>{widen(data[at]), widen(data[at + 1]), widen(data[at + 2]), widen(data[at + 3])};
     }));

@@ -100,10 +100,21 @@ class Team {
   // Consecutive warps belong to different blocks, so that even a short loop spreads over the whole team.
   static __device__ int thread() { return (warp() * gridDim.x + blockIdx.x) * kWarpSize + lane(); }
 
-  template <class T>
-  static __device__ void fill(T* data, int count, T value) {
+  // Loops that the team's threads share.
+  template <class Index, class Body>
+  static __device__ void for_each(Index count, Body body) {
     JAXOPS_ROLLED
-    for (int i = thread(); i < count; i += threads()) data[i] = value;
+    for (Index i = thread(); i < count; i += threads()) body(i);
+  }
+
+  template <class Body>
+  static __device__ void for_each_cell(int64_t rows, int64_t columns, Body body) {
+    for_each(rows * columns, [&](int64_t i) { body(i / columns, i % columns); });
+  }
+
+  template <class T, class Index>
+  static __device__ void fill(T* data, Index count, T value) {
+    for_each(count, [&](Index i) { data[i] = value; });
   }
 
   __device__ void sync() {

@@ -5,6 +5,7 @@
 #include "boxes/cpu/box_index.h"
 #include "boxes/cpu/kernels.h"
 #include "boxes/cpu/ranking.h"
+#include "boxes/nms_results.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 namespace {
@@ -15,7 +16,9 @@ class Selection {
   Selection(const NmsImage<Real, Score>& image, const Threads& threads)
       : image_(image), threads_(threads), index_(image.rule, ranked_) {}
 
-  void run() {
+  // Returns the kept candidates.
+  std::vector<int32_t> run() && {
+    kept_.reserve(std::min(image_.max_output, image_.top_k));
     Ranking<Real, Score> ranking(image_, threads_);
     int64_t wanted = std::max<int64_t>(4 * int64_t{image_.max_output}, 512);
     for (; !full() && size() < image_.top_k && !ranking.exhausted(); wanted *= 4) {
@@ -24,8 +27,7 @@ class Selection {
       if (index_.is_spatial()) rebuild_index();
       while (next < size() && !full()) next = select_tile(next);
     }
-    std::fill(image_.indices + kept_, image_.indices + image_.max_output, -1);
-    *image_.count = kept_;
+    return std::move(kept_);
   }
 
  private:
@@ -35,7 +37,8 @@ class Selection {
   static constexpr int32_t kSerialTile = 128, kParallelTile = 8192;
 
   int32_t size() const { return ranked_.size(); }
-  bool full() const { return kept_ == image_.max_output; }
+  int32_t kept() const { return kept_.size(); }
+  bool full() const { return kept() == image_.max_output; }
 
   void append(const std::vector<typename Order<Score>::Key>& keys) {
     int32_t start = size(), count = std::min<int64_t>(keys.size(), image_.top_k - start);
@@ -62,14 +65,14 @@ class Selection {
 
   void keep(int32_t rank) {
     is_kept_[rank] = true;
-    image_.indices[kept_++] = ranked_[rank].index;
+    kept_.push_back(ranked_[rank].index);
   }
 
   // Decides some candidates from `begin` on, and returns the first that it left.
   int32_t select_tile(int32_t begin) {
-    int32_t left = size() - begin, kept_before = kept_;
+    int32_t left = size() - begin, kept_before = kept();
     bool far_from_done = left > kLongestList && image_.max_output > 2 * kLongestList;
-    if (!index_.is_spatial() && kept_ > kLongestList && far_from_done) rebuild_index();
+    if (!index_.is_spatial() && kept() > kLongestList && far_from_done) rebuild_index();
 
     bool parallel = threads_.count > 1 && begin >= 1024 && left >= kParallelTile / 2;
     int32_t end = begin + std::min(left, parallel ? std::min(kParallelTile, begin) : kSerialTile);
@@ -80,7 +83,7 @@ class Selection {
         if (index_.find_remover(rank) == kNone) keep(rank), add_to_index(rank);
       }
     }
-    most_survive_ = 2 * (kept_ - kept_before) > end - begin;
+    most_survive_ = 2 * (kept() - kept_before) > end - begin;
     return end;
   }
 
@@ -115,8 +118,22 @@ class Selection {
   std::vector<Candidate<Real>> ranked_;
   std::vector<uint8_t> is_kept_;  // By rank.
   BoxIndex<Real> index_;
-  int32_t kept_ = 0;
+  std::vector<int32_t> kept_;
   bool most_survive_ = false;  // In the last tile.
+};
+
+struct PlainLoops {
+  static void for_each(int64_t count, auto body) {
+    for (int64_t i = 0; i < count; ++i) body(i);
+  }
+
+  static void for_each_cell(int64_t rows, int64_t columns, auto body) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column) body(row, column);
+    }
+  }
+
+  static void fill(auto* data, int64_t count, auto value) { std::fill_n(data, count, value); }
 };
 
 }  // namespace
@@ -129,7 +146,8 @@ void nms(const NmsProblem& problem, const Threads& threads) {
     parallel_for(threads, problem.images, 40'000 / image_cost, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         auto image = NmsImage<Real, Score>::of(problem, i);
-        Selection<Real, Score>(image, within_image).run();
+        std::vector<int32_t> kept = Selection<Real, Score>(image, within_image).run();
+        write_results<PlainLoops>(image, kept.data(), kept.size(), problem.results, i);
       }
     });
   });

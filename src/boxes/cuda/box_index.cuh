@@ -19,10 +19,10 @@ struct BoxIndex {
   __device__ void build(Team& team, const Space& space, const OverlapRule<Real>& rule, int kept, int begin, int end) {
     int count = kept + end - begin, bucket_count = count / kBoxesPerBucket + kLevels;
     auto for_each_box = [&](int first_count, auto use) {
-      for (int i = team.thread(); i < first_count; i += team.threads()) {
+      team.for_each(first_count, [&](int i) {
         Entry<Real> entry = i < kept ? space.kept.get(i) : space.ranked.get(begin + i - kept);
         if (!is_inert(entry.box)) use(entry);
-      }
+      });
     };
     team.fill(space.level_sizes.get(), kLevels, 0u);
     team.fill(space.filed.get(), 1, 0u);

@@ -3,20 +3,17 @@
 
 namespace jaxops::cuda {
 
-static ffi::Error handle_nms(ffi::RemainingArgs operands, NmsOptions options, ffi::ResultBuffer<ffi::S32> indices,
-                             ffi::ResultBuffer<ffi::S32> counts, ffi::ResultBuffer<ffi::U8> scratch,
+static ffi::Error handle_nms(ffi::RemainingArgs operands, ffi::RemainingRets results, NmsOptions options,
                              cudaStream_t stream) {
   return guarded([&] {
-    auto shape = scratch->dimensions();
-    nms(unpack_nms(operands, options, indices, counts), static_cast<char*>(scratch->untyped_data()),
-        shape[shape.size() - 2] * shape.back(), stream);
+    require(results.size() == 6, "NMS on CUDA needs scratch");
+    ffi::AnyBuffer scratch = *results.get<ffi::AnyBuffer>(5).value();
+    auto matrix = scratch.dimensions().last(2);
+    nms(unpack_nms(operands, results, options), static_cast<char*>(scratch.untyped_data()), matrix[0] * matrix[1], stream);
   });
 }
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_nms, handle_nms,
-                              bind_nms()
-                                  .Ret<ffi::Buffer<ffi::U8>>()  // scratch, a matrix for each image
-                                  .Ctx<ffi::PlatformStream<cudaStream_t>>(),
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_nms, handle_nms, bind_nms().Ctx<ffi::PlatformStream<cudaStream_t>>(),
                               {ffi::Traits::kCmdBufferCompatible});
 
 }  // namespace jaxops::cuda

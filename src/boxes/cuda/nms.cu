@@ -5,6 +5,7 @@
 #include "boxes/cuda/kernels.h"
 #include "boxes/cuda/ranking.cuh"
 #include "boxes/cuda/suppression.cuh"
+#include "boxes/nms_results.h"
 
 namespace jaxops::cuda {
 namespace {
@@ -42,8 +43,8 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
     left -= count;
     wanted = 4 * lesser(wanted, 1 << 28);
   }
-  team.fill(image.indices + suppression.kept(), image.max_output - suppression.kept(), -1);
-  team.fill(image.count, 1, suppression.kept());
+  team.sync();
+  write_results<Team>(image, space.kept_indices.get(), suppression.kept(), problem.results, batch_item());
 }
 
 template <class Real, class Score>
@@ -54,7 +55,8 @@ void launch(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cud
   // Few images get large teams of large blocks. Many get small ones, so that all are resident and hide each other's
   // waits. Past that, each has one block.
   int64_t words = ceil_div<int64_t>(first_batch(layout), kWarpSize);
-  int64_t useful_warps = std::max<int64_t>(words * words, layout.candidates / (kWarpSize * kScoresPerVisit));
+  int64_t elements = layout.candidates + layout.output_rows * layout.box_stride;
+  int64_t useful_warps = std::max(words * words, elements / (kWarpSize * kScoresPerVisit));
   int64_t team_warps = std::min(useful_warps, multiprocessors() * kMaxWarps / problem.images);
   int warps = kMinWarps;
   while (warps < kMaxWarps && warps * warps * kWordsPerWarp * 3 / 2 < team_warps) warps *= 2;

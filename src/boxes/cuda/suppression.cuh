@@ -63,7 +63,7 @@ class Suppression {
     kept_ += warp_sum(of_lanes_warp(shared_.kept_in_tile));
     if (warp() == 0 && (kept_lanes >> lane() & 1) && place < image_.max_output) {
       Entry<Real> entry = shared_.word.get(lane());
-      image_.indices[place] = index;
+      space_.kept_indices[place] = index;
       space_.kept.set(place, entry);
       if (indexed && !is_inert(entry.box)) shared_.index.add(space_, image_.rule, entry);
     }

@@ -47,7 +47,7 @@ struct Workspace {
   TeamArray<uint32_t> arrivals, collected, histograms;
   TeamArray<Key> keys, spare_keys;
   Entries<Real> ranked, kept;
-  TeamArray<int32_t> ranked_indices;
+  TeamArray<int32_t> ranked_indices, kept_indices;
   TeamArray<Verdicts> verdicts;
   // The spatial index.
   TeamArray<uint32_t> level_sizes, filed;
@@ -74,7 +74,8 @@ struct Workspace {
     take(space.arrivals, 32), take(space.collected, 1);  // A cache line apart.
     take(space.keys, capacity), take(space.spare_keys, capacity);
     take_entries(space.ranked, capacity), take_entries(space.kept, kept);
-    take(space.ranked_indices, capacity), take(space.verdicts, ceil_div<int64_t>(capacity, kWarpSize));
+    take(space.ranked_indices, capacity), take(space.kept_indices, kept);
+    take(space.verdicts, ceil_div<int64_t>(capacity, kWarpSize));
     if (layout.candidates > kSortWhole) take(space.histograms, kHistograms * kBins);
     if (kept > kListAlways) {
       take(space.level_sizes, kLevels), take(space.filed, 1);
