@@ -36,7 +36,7 @@ endfunction()
 function(add_cpu_kernels isa)
   add_library(kernels_${isa} OBJECT ${cpu_kernels})
   target_compile_definitions(kernels_${isa} PRIVATE JAXOPS_ISA=${isa})
-  target_compile_options(kernels_${isa} PRIVATE ${ARGN})
+  target_compile_options(kernels_${isa} PRIVATE -fno-trapping-math ${ARGN})  # So that conditionals vectorize.
   target_link_libraries(kernels_${isa} PRIVATE settings)
   target_link_libraries(_cpu PRIVATE kernels_${isa})
 endfunction()

@@ -39,7 +39,9 @@ def peers(job: Job, device: jax.Device) -> Iterator[Contender]:
         if installed("lsnms"):
             import lsnms
 
-            yield _numpy_peer("lsnms", job, lambda boxes, scores: lsnms.nms(boxes - boxes.min(), scores, job.iou_threshold))
+            yield _numpy_peer(
+                "lsnms", job, lambda boxes, scores: lsnms.nms(boxes - boxes.min(), scores, job.iou_threshold)
+            )
 
 
 def _plain_jax(job: Job, device: jax.Device) -> Contender:
@@ -75,7 +77,10 @@ def _torchvision(job: Job, device: str) -> Contender:
     import torch
     from torchvision import ops
 
-    images = [(torch.tensor(b, device=device), torch.tensor(s.ravel(), device=device)) for b, s in zip(job.boxes, job.scores, strict=True)]
+    images = [
+        (torch.tensor(b, device=device), torch.tensor(s.ravel(), device=device))
+        for b, s in zip(job.boxes, job.scores, strict=True)
+    ]
     columns = job.scores.shape[-1]
 
     def single_class(boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
@@ -130,4 +135,6 @@ def _onnx_runtime(job: Job) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         }""")
     session = onnxruntime.InferenceSession(model.SerializeToString())
     options = {"limit": np.array([job.max_output]), "iou": np.array([job.iou_threshold], np.float32)}
-    return lambda boxes, scores: session.run(None, {"boxes": boxes[None], "scores": scores[None, None], **options})[0][:, 2]
+    return lambda boxes, scores: session.run(None, {"boxes": boxes[None], "scores": scores[None, None], **options})[0][
+        :, 2
+    ]

@@ -14,7 +14,9 @@ def _area(x1, y1, x2, y2):
 
 
 @np.errstate(all="ignore")
-def nms(boxes, scores, iou_threshold=0.5, classes=None, valid=None, score_threshold=-np.inf, top_k=None, max_output=None):
+def nms(
+    boxes, scores, iou_threshold=0.5, classes=None, valid=None, score_threshold=-np.inf, top_k=None, max_output=None
+):
     """The kept rows of one image, as a list."""
     boxes, scores = _flush(boxes), _flush(scores)
     threshold = _flush(iou_threshold, boxes.dtype)
@@ -29,7 +31,11 @@ def nms(boxes, scores, iou_threshold=0.5, classes=None, valid=None, score_thresh
         if not alive[i]:
             continue
         later = slice(i + 1, None)
-        j = i + 1 + np.flatnonzero((x1[later] < x2[i]) & (x2[later] > x1[i]) & (y1[later] < y2[i]) & (y2[later] > y1[i]))
+        j = (
+            i
+            + 1
+            + np.flatnonzero((x1[later] < x2[i]) & (x2[later] > x1[i]) & (y1[later] < y2[i]) & (y2[later] > y1[i]))
+        )
         if j.size:
             low, high = np.maximum([x1[j], y1[j]], [[x1[i]], [y1[i]]]), np.minimum([x2[j], y2[j]], [[x2[i]], [y2[i]]])
             common = _area(*low, *high)

@@ -9,7 +9,9 @@ import jaxops
 import reference
 import workloads
 
-ROWS = np.float32([[0, 0.5, 0, 0, 4, 4], [1, 0.4, 0, 0, 4, 4], [1.7, 0.3, 0, 0, 4, 4], [-1, 0.6, 8, 8, 9, 9], [2, 0, 5, 5, 6, 6]])
+ROWS = np.float32(
+    [[0, 0.5, 0, 0, 4, 4], [1, 0.4, 0, 0, 4, 4], [1.7, 0.3, 0, 0, 4, 4], [-1, 0.6, 8, 8, 9, 9], [2, 0, 5, 5, 6, 6]]
+)
 
 
 def padded(rows, length):
@@ -45,7 +47,9 @@ def test_wide_rows_are_carried_along(count, topk, dtype, implementation):
         image[:, 51:55], image[:, 116] = workloads.clustered(count, seed)
         image[:, 7] = rng.integers(-1, 3, count)
     data = data.astype(dtype)
-    function = jax.jit(jax.vmap(lambda x: jaxops.box_nms(x, 0.4, 0.02, topk, 51, 116, 7, implementation=implementation)))
+    function = jax.jit(
+        jax.vmap(lambda x: jaxops.box_nms(x, 0.4, 0.02, topk, 51, 116, 7, implementation=implementation))
+    )
     for image, result in zip(data, function(data), strict=True):
         ids = image[:, 7]
         kept = reference.nms(image[:, 51:55], image[:, 116], 0.4, ids, ids != -1, 0.02, topk if topk > 0 else None)

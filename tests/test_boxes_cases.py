@@ -60,7 +60,9 @@ def test_known_answer(name, implementation):
 
 @pytest.mark.parametrize(("threshold", "expected"), [(-3.0, [0]), (7.0, [0, 1, 2]), (NAN, [0, 1, 2])])
 def test_traced_iou_threshold_is_clipped(threshold, expected, implementation):
-    function = jax.jit(lambda t: jaxops.nms([SQUARE, SQUARE, [3, 3, 9, 9]], [3.0, 2, 1], t, implementation=implementation))
+    function = jax.jit(
+        lambda t: jaxops.nms([SQUARE, SQUARE, [3, 3, 9, 9]], [3.0, 2, 1], t, implementation=implementation)
+    )
     assert kept_rows(function(threshold)) == expected
 
 

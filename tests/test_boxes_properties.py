@@ -94,9 +94,29 @@ def test_spatial_index(scene, kernel):
         check(kernel, scene, 24_000, seed)
 
 
+@pytest.mark.parametrize("threshold", [0.2, 0.6])
+def test_very_many_survivors(threshold, kernel):
+    """Copies of one scene, too far apart to meet, so that the reference need only do one."""
+    boxes, scores = workloads.scattered(3000)
+    boxes, copies = np.round(boxes), 70
+    offsets = np.repeat(np.arange(copies, dtype=np.float32) * 2048, len(boxes))[:, None]
+    kept = np.tile(np.isin(np.arange(len(boxes)), reference.nms(boxes, scores, threshold)), copies)
+    boxes, scores = np.tile(boxes, (copies, 1)) + offsets, np.tile(scores, copies)
+    ranked = np.argsort(-scores, kind="stable")
+    assert kept_rows(jaxops.nms(boxes, scores, threshold, implementation=kernel)) == ranked[kept[ranked]].tolist()
+
+
 @pytest.mark.parametrize(
     ("count", "top_k", "max_output"),
-    [(300, 17, None), (300, 40, 90), (3000, None, 7), (9000, 1, None), (9000, 2400, 300), (20_000, None, 600), (300_000, 700, None)],
+    [
+        (300, 17, None),
+        (300, 40, 90),
+        (3000, None, 7),
+        (9000, 1, None),
+        (9000, 2400, 300),
+        (20_000, None, 600),
+        (300_000, 700, None),
+    ],
 )
 def test_limits(count, top_k, max_output, implementation):
     for seed, scene in enumerate(["lattice", "hostile", "clustered", "random_bits"]):
@@ -122,7 +142,9 @@ def test_survivors_spread_over_many_batches(order, max_output, kernel):
     assert kept_rows(jaxops.nms(boxes, scores, max_output=max_output, implementation=kernel)) == ranked[::step].tolist()
 
 
-@pytest.mark.parametrize(("images", "count"), [(2, 5000), (3, 700), (9, 5000), (40, 700), (150, 200), (1200, 40), (70_000, 3)])
+@pytest.mark.parametrize(
+    ("images", "count"), [(2, 5000), (3, 700), (9, 5000), (40, 700), (150, 200), (1200, 40), (70_000, 3)]
+)
 def test_batches_of_every_size(images, count, kernel):
     trials = [trial(scene, count, seed) for seed, scene in enumerate(["scattered", "lattice", "hostile"])]
     picks = np.arange(images) % len(trials)
@@ -145,7 +167,14 @@ def test_thresholds_one_rounding_step_from_the_iou(dtype, implementation, x64):
 
 @pytest.mark.parametrize(
     ("box_dtype", "score_dtype"),
-    [("float16", "bfloat16"), ("bfloat16", "float16"), ("float64", "float64"), ("float32", "float64"), ("float64", "float16"), ("int32", "float32")],
+    [
+        ("float16", "bfloat16"),
+        ("bfloat16", "float16"),
+        ("float64", "float64"),
+        ("float32", "float64"),
+        ("float64", "float16"),
+        ("int32", "float32"),
+    ],
 )
 def test_dtypes(box_dtype, score_dtype, implementation, x64):
     rng = np.random.default_rng(1)

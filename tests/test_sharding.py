@@ -64,7 +64,9 @@ def test_one_axis(mode, function, implementation):
     check(function, sharded, mesh, P("data"))
 
 
-@pytest.mark.parametrize(("manual", "axis_type"), [(False, AxisType.Auto), (False, AxisType.Explicit), (True, AxisType.Auto)])
+@pytest.mark.parametrize(
+    ("manual", "axis_type"), [(False, AxisType.Auto), (False, AxisType.Explicit), (True, AxisType.Auto)]
+)
 def test_two_axes(manual, axis_type):
     inputs = [x.reshape(2, 4, *x.shape[1:]) for x in (BOXES, SCORES, THRESHOLDS)]
     sharded = jax.jit(jax.shard_map(single, in_specs=P("a"), out_specs=P("a"), axis_names={"a"})) if manual else single

@@ -7,7 +7,6 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from jax.test_util import check_grads
 
 import jaxops
@@ -27,9 +26,12 @@ def rows_by_image(found):
 def test_leading_axes_and_broadcast_options(implementation):
     thresholds, classes = np.array([[0.2], [0.6]]), np.arange(60) % 2
     boxes, scores = BOXES.reshape(2, 3, 60, 4), SCORES.reshape(2, 3, 60)
-    found = jaxops.nms(boxes, scores, thresholds, classes=classes, score_threshold=[0, 0.1, 0.2], implementation=implementation)
+    found = jaxops.nms(
+        boxes, scores, thresholds, classes=classes, score_threshold=[0, 0.1, 0.2], implementation=implementation
+    )
     assert rows_by_image(found) == [
-        reference.nms(boxes[i, j], scores[i, j], thresholds[i, 0], classes, score_threshold=j / 10) for i, j in np.ndindex(2, 3)
+        reference.nms(boxes[i, j], scores[i, j], thresholds[i, 0], classes, score_threshold=j / 10)
+        for i, j in np.ndindex(2, 3)
     ]
     np.testing.assert_array_equal(found.classes, np.where(found.valid, found.indices % 2, -1))
 
@@ -40,7 +42,8 @@ def test_nested_vmap_is_one_call(implementation):
         function = jax.vmap(function, in_axes)
     arguments = (BOXES[:2].transpose(1, 2, 0), SCORES[:3].T, np.float32([0.1, 0.3, 0.5, 0.7]))
     assert rows_by_image(function(*arguments)) == [
-        reference.nms(boxes, scores, threshold) for scores, threshold, boxes in itertools.product(SCORES[:3], arguments[2], BOXES[:2])
+        reference.nms(boxes, scores, threshold)
+        for scores, threshold, boxes in itertools.product(SCORES[:3], arguments[2], BOXES[:2])
     ]
     if implementation == "native":
         text = jax.jit(function).lower(*arguments).as_text()

@@ -49,7 +49,9 @@ def nms(
     boxes = _arguments.array("boxes", boxes, "floats or integers")
     scores = _arguments.array("scores", scores, "floats")
     if scores.ndim < 1 or boxes.shape != (*scores.shape, 4):
-        raise ValueError(f"boxes and scores must have shapes (..., N, 4) and (..., N), got {boxes.shape} and {scores.shape}")
+        raise ValueError(
+            f"boxes and scores must have shapes (..., N, 4) and (..., N), got {boxes.shape} and {scores.shape}"
+        )
     if classes is not None:
         classes = _per_box("classes", classes, "integers", scores.shape)
         if isinstance(classes, np.ndarray) and (wrapped := classes != classes.astype(np.int32)).any():
@@ -150,7 +152,9 @@ def _nms(
 ) -> Detections:
     classes = None if classes is None else classes.astype(jnp.int32)
     options = select.Options(top_k, max_output, max_output)
-    return select.select(boxes, scores[..., None], iou_threshold, score_threshold, classes, valid, options, implementation)
+    return select.select(
+        boxes, scores[..., None], iou_threshold, score_threshold, classes, valid, options, implementation
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6, 7, 8))

@@ -56,7 +56,9 @@ def select(
             raise ValueError(f"{name} must be at most 2**30, got {size}")
 
     # Widening is exact, and saves a build of each kernel.
-    widen = (lambda x: select_plain.flush(x).astype(jnp.float64)) if boxes.dtype == jnp.float64 != scores.dtype else None
+    widen = (
+        (lambda x: select_plain.flush(x).astype(jnp.float64)) if boxes.dtype == jnp.float64 != scores.dtype else None
+    )
     batch_rank = scores.ndim - 2
     operands = [
         boxes.astype(jnp.float32) if jnp.issubdtype(boxes.dtype, jnp.integer) else boxes,
@@ -67,7 +69,11 @@ def select(
     ]
     found = Detections(
         *_primitive.bind(
-            _select_p, *map(lax.stop_gradient, operands), batch_rank=batch_rank, implementation=implementation, options=options
+            _select_p,
+            *map(lax.stop_gradient, operands),
+            batch_rank=batch_rank,
+            implementation=implementation,
+            options=options,
         )
     )
 
@@ -94,7 +100,9 @@ def _candidates(scores: jax.Array, options: Options) -> jax.Array:
 
 def pad_rows(rows: jax.Array, options: Options) -> jax.Array:
     """From `max_output` to `output_rows`, with -1."""
-    return jnp.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, options.output_rows - options.max_output)], constant_values=-1)
+    return jnp.pad(
+        rows, [(0, 0)] * (rows.ndim - 1) + [(0, options.output_rows - options.max_output)], constant_values=-1
+    )
 
 
 @jax.custom_jvp
@@ -118,7 +126,9 @@ def _results(
 
 def _attributes(boxes: jax.ShapeDtypeStruct, *others: jax.ShapeDtypeStruct, options: Options) -> dict[str, Any]:
     return {
-        **{name: np.int64(getattr(options, name)) for name in ("top_k", "box_column", "score_column", "scores_per_row")},
+        **{
+            name: np.int64(getattr(options, name)) for name in ("top_k", "box_column", "score_column", "scores_per_row")
+        },
         "padding_bits": np.uint64(np.array(options.padding, boxes.dtype).view(f"u{boxes.dtype.itemsize}")),
         "class_agnostic": options.class_agnostic,
     }

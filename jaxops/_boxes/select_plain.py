@@ -65,10 +65,14 @@ def suppress(
 
     nothing = [jnp.zeros((*x.shape[:-1], slots), x.dtype) for x in entries]
     _, count, kept = lax.while_loop(
-        lambda state: (state[0] < candidates) & (state[1] < max_output), select_tile, (jnp.int32(0), jnp.int32(0), nothing)
+        lambda state: (state[0] < candidates) & (state[1] < max_output),
+        select_tile,
+        (jnp.int32(0), jnp.int32(0), nothing),
     )
     places = jnp.arange(max_output, dtype=jnp.int32)
-    return jnp.where(places < count, kept[0].at[places].get(mode="clip"), -1), jnp.minimum(count, max_output).astype(jnp.int32)
+    return jnp.where(places < count, kept[0].at[places].get(mode="clip"), -1), jnp.minimum(count, max_output).astype(
+        jnp.int32
+    )
 
 
 def _settle(removes: jax.Array, alive: jax.Array) -> jax.Array:

@@ -15,21 +15,25 @@ namespace jaxops {
 // Each level spans a factor of four in size, over the range of float.
 inline constexpr int kLevels = 128;
 
+// Multiples of these irrational fractions of 2^32 spread neighbouring cells evenly over any number of buckets.
+inline constexpr uint32_t kColumnHash = 0xc13fa9a9, kRowHash = 0x91e10da5, kLabelHash = 0x9e3779b9;
+
 // The buckets of one level.
 struct LevelTable {
   uint32_t first, count;
 
-  // Multiples of these irrational fractions of 2^32 spread neighbouring cells evenly over any number of buckets.
-  JAXOPS_SHARED uint32_t bucket(uint32_t x, uint32_t y, int32_t label) const {
-    uint32_t hash = x * 0xc13fa9a9u + y * 0x91e10da5u + static_cast<uint32_t>(label) * 0x9e3779b9u;
+  JAXOPS_SHARED uint32_t bucket(uint32_t hash) const {
     return first + static_cast<uint32_t>(uint64_t{hash} * count >> 32);
   }
 };
 
 // A rectangle of cells. If it has as many as its level has buckets, reading every bucket is cheaper.
 struct CellRange {
-  uint32_t x, y, columns, rows;
+  uint32_t first_hash, columns, rows;
 
+  JAXOPS_SHARED uint32_t hash(uint32_t column, uint32_t row) const {
+    return first_hash + column * kColumnHash + row * kRowHash;
+  }
   JAXOPS_SHARED bool covers(const LevelTable& table) const { return uint64_t{columns} * rows >= table.count; }
 };
 
@@ -49,19 +53,18 @@ class Cells {
   JAXOPS_SHARED int first_level(const Box<Real>& box) const { return level_of(longer_side(box) * rule_.least_ratio); }
   JAXOPS_SHARED int last_level(const Box<Real>& box) const { return level_of(longer_side(box) * greatest_ratio_); }
 
-  JAXOPS_SHARED uint32_t bucket(const Box<Real>& box, int32_t label, const LevelTable* tables) const {
-    int own = level(box);
+  // The hash of the cell that a box is filed in.
+  JAXOPS_SHARED uint32_t home(const Box<Real>& box, int32_t label) const {
     Box<Real> core = rule_.core(box);
-    return tables[own].bucket(cell(core.x1, own), cell(core.y1, own), label);
+    return hash(cell(core.x1, level(box)), cell(core.y1, level(box)), label);
   }
 
   // The cells of one level that can hold a box that removes this one.
-  JAXOPS_SHARED CellRange near(const Box<Real>& box, int level) const {
+  JAXOPS_SHARED CellRange near(const Box<Real>& box, int32_t label, int level) const {
     Box<Real> core = rule_.core(box);
     Cell x = cell(lowest_corner(core.x1, box.x2 - box.x1, level), level);
     Cell y = cell(lowest_corner(core.y1, box.y2 - box.y1, level), level);
-    return {static_cast<uint32_t>(x), static_cast<uint32_t>(y), span(x, cell(core.x2, level)),
-            span(y, cell(core.y2, level))};
+    return {hash(x, y, label), span(x, cell(core.x2, level)), span(y, cell(core.y2, level))};
   }
 
  private:
@@ -70,6 +73,10 @@ class Cells {
   static JAXOPS_SHARED Real longer_side(const Box<Real>& box) { return greater(box.x2 - box.x1, box.y2 - box.y1); }
   static JAXOPS_SHARED int level_of(Real side) { return bit_cast<uint32_t>(static_cast<float>(side)) >> 24; }
   static JAXOPS_SHARED Real power_of_two(int biased_exponent) { return bit_cast<float>(biased_exponent << 23); }
+
+  static JAXOPS_SHARED uint32_t hash(uint32_t column, uint32_t row, uint32_t label) {
+    return column * kColumnHash + row * kRowHash + label * kLabelHash;
+  }
 
   static JAXOPS_SHARED uint32_t span(Cell first, Cell last) {
     return static_cast<uint32_t>(lesser<Cell>(last - first + 1, INT32_MAX));

@@ -63,14 +63,16 @@ struct OverlapRule {
   JAXOPS_SHARED Box<Real> prepare(const Box<Real>& raw) const {
     Box<Real> box{flush(raw.x1), flush(raw.y1), flush(raw.x2), flush(raw.y2)};
     Real size = area(box);
-    return size > 0 && size < kInfinity<Real> && threshold < 1 ? box : Box<Real>{};
+    bool active = (size > 0) & (size < kInfinity<Real>)&(threshold < 1);
+    return {active ? box.x1 : 0, active ? box.y1 : 0, active ? box.x2 : 0, active ? box.y2 : 0};
   }
 
   // Whether two prepared boxes' IoU exceeds the threshold. Only a close call needs the division that defines it.
   JAXOPS_SHARED bool removes(const Box<Real>& a, const Box<Real>& b) const {
     Real common = area(intersection(a, b)), areas = plain_area(a) + plain_area(b);
     bool surely = common > sure_share * areas;
-    if (surely | (common <= least_share * areas)) [[likely]] return surely;
+    if (surely | (common <= least_share * areas)) [[likely]]
+      return surely;
     return positive(common / (areas - common)) > threshold;
   }
 

@@ -18,7 +18,8 @@ struct NmsOptions {
 
 XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(jaxops::NmsOptions, StructMember<int64_t>("top_k"),
                                       StructMember<int64_t>("box_column"), StructMember<int64_t>("score_column"),
-                                      StructMember<int64_t>("scores_per_row"), StructMember<uint64_t>("padding_bits"), StructMember<bool>("class_agnostic"));
+                                      StructMember<int64_t>("scores_per_row"), StructMember<uint64_t>("padding_bits"),
+                                      StructMember<bool>("class_agnostic"));
 
 namespace jaxops {
 
@@ -46,8 +47,8 @@ inline NmsProblem unpack_nms(const ffi::RemainingArgs& operands, const ffi::Rema
                     .scores_per_row = static_cast<int32_t>(options.scores_per_row),
                     .top_k = static_cast<int32_t>(std::min(options.top_k, candidates)),
                     .max_output = static_cast<int32_t>(result(1).dimensions().back()),
- .output_rows = static_cast<int32_t>(result(0).dimensions()[rank]),
- .padding_bits = options.padding_bits,
+                    .output_rows = static_cast<int32_t>(result(0).dimensions()[rank]),
+                    .padding_bits = options.padding_bits,
                     .box_type = float_type(boxes),
                     .score_type = float_type(scores),
                     .box_stride = boxes.dimensions().back(),

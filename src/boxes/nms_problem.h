@@ -57,7 +57,7 @@ struct NmsImage : NmsLayout {
   }
 
   JAXOPS_SHARED int32_t row(int32_t candidate) const {
-    return scores_per_row == 1 ? candidate : candidate / scores_per_row;
+    return scores_per_row > 1 ? candidate / scores_per_row : candidate;
   }
 
   JAXOPS_SHARED bool is_valid(int32_t candidate) const { return !valid || valid[row(candidate)]; }
@@ -75,9 +75,9 @@ struct NmsImage : NmsLayout {
 
   JAXOPS_SHARED Box<Real> box(int32_t candidate) const {
     int64_t at = box_row_start(candidate) + box_column;
-    return rule.prepare(visit_floats<Real>(boxes, box_type, [at](auto* data) {
+    return visit_floats<Real>(boxes, box_type, [at](auto* data) {
       return Box<Real>{widen(data[at]), widen(data[at + 1]), widen(data[at + 2]), widen(data[at + 3])};
-    }));
+    });
   }
 
   // Calls `visit` with a typed pointer to the first score. The rest follow at intervals of score_stride.

@@ -110,7 +110,8 @@ __device__ void team_sort(Team& team, Key* keys, Key* spare, int count, SortRow<
         place += count_smaller_unsorted(keys, begin, end, key, row, share);
         key = row.keys[lane()];
       } else {
-        place += sum_shares(count_smaller_in_runs(keys, begin + share.index * run, end, run, run << sharing, key), row, share);
+        place += sum_shares(count_smaller_in_runs(keys, begin + share.index * run, end, run, run << sharing, key), row,
+                            share);
       }
       if (share.index == 0 && i < count) last_pass ? emit(place, key) : void(spare[place] = key);
       __syncthreads();

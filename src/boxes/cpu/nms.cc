@@ -24,7 +24,7 @@ class Selection {
     for (; !full() && size() < image_.top_k && !ranking.exhausted(); wanted *= 4) {
       int32_t next = size();
       append(ranking.next_batch(std::min<int64_t>(wanted, image_.top_k - size())));
-      if (index_.is_spatial()) rebuild_index();
+      if (index_.is_spatial()) rebuild_index(next);
       while (next < size() && !full()) next = select_tile(next);
     }
     return std::move(kept_);
@@ -33,7 +33,7 @@ class Selection {
  private:
   static constexpr int32_t kNone = BoxIndex<Real>::kNone;
   // Scanning this many kept boxes costs about as much as a look-up in the spatial index.
-  static constexpr int32_t kLongestList = 24 * kLanes<Real>;
+  static constexpr int32_t kLongestList = 16 * kLanes<Real>;
   static constexpr int32_t kSerialTile = 128, kParallelTile = 8192;
 
   int32_t size() const { return ranked_.size(); }
@@ -45,22 +45,22 @@ class Selection {
     ranked_.resize(start + count);
     is_kept_.resize(start + count);
     parallel_for(threads_, count, 16384, [&](int64_t begin, int64_t end) {
+      const NmsImage<Real, Score> image = image_;
+      Candidate<Real>* added = ranked_.data() + start;
+      // Apart, the first loop overlaps its cache misses and the second vectorizes.
       for (int64_t i = begin; i < end; ++i) {
         int32_t index = Order<Score>::index(keys[i]);
-        ranked_[start + i] = {image_.box(index), image_.label(index), index};
+        added[i] = {image.box(index), image.label(index), index};
       }
+      for (int64_t i = begin; i < end; ++i) added[i].box = image.rule.prepare(added[i].box);
     });
   }
 
-  void rebuild_index() {
+  void rebuild_index(int32_t decided) {
     index_.make_spatial();
-    for (int32_t rank = 0; rank < size(); ++rank) {
-      if (is_kept_[rank]) add_to_index(rank);
-    }
-  }
-
-  void add_to_index(int32_t rank) {
-    if (!is_inert(ranked_[rank].box)) index_.add(rank);
+    index_.for_each(0, decided, [&](int32_t rank, auto place) {
+      if (is_kept_[rank]) index_.add(rank, place);
+    });
   }
 
   void keep(int32_t rank) {
@@ -72,18 +72,20 @@ class Selection {
   int32_t select_tile(int32_t begin) {
     int32_t left = size() - begin, kept_before = kept();
     bool far_from_done = left > kLongestList && image_.max_output > 2 * kLongestList;
-    if (!index_.is_spatial() && kept() > kLongestList && far_from_done) rebuild_index();
+    if (!index_.is_spatial() && kept() > kLongestList && far_from_done) rebuild_index(begin);
 
-    bool parallel = threads_.count > 1 && begin >= 1024 && left >= kParallelTile / 2;
+    // Where many boxes survive, threads pay only once the index outgrows the caches.
+    bool worthwhile = begin >= 1024 && left >= kParallelTile / 2 && (survival_ < 0.25 || size() > 150'000);
+    bool parallel = threads_.count > 1 && worthwhile;
     int32_t end = begin + std::min(left, parallel ? std::min(kParallelTile, begin) : kSerialTile);
     if (parallel) {
       select_in_parallel(begin, end);
     } else {
-      for (int32_t rank = begin; rank < end && !full(); ++rank) {
-        if (index_.find_remover(rank) == kNone) keep(rank), add_to_index(rank);
-      }
+      index_.for_each(begin, end, [&](int32_t rank, auto place) {
+        if (!full() && index_.find_remover(rank, place) == kNone) keep(rank), index_.add(rank, place);
+      });
     }
-    most_survive_ = 2 * (kept() - kept_before) > end - begin;
+    survival_ = static_cast<float>(kept() - kept_before) / (end - begin);
     return end;
   }
 
@@ -91,22 +93,26 @@ class Selection {
   // Where most boxes die, that is whether a box kept in this tile removes a survivor. Where most survive, the tile
   // enters the index beforehand, and only a box whose remover was itself removed needs a second search.
   void select_in_parallel(int32_t begin, int32_t end) {
-    bool ahead = most_survive_ && index_.is_spatial();
+    bool ahead = survival_ > 0.4 && index_.is_spatial();
     std::vector<size_t> slots(end - begin);
-    for (int32_t rank = begin; ahead && rank < end; ++rank) {
-      if (!is_inert(ranked_[rank].box)) slots[rank - begin] = index_.add(rank);
-    }
+    if (ahead)
+      index_.for_each(begin, end, [&](int32_t rank, auto place) { slots[rank - begin] = index_.add(rank, place); });
     std::vector<int32_t> removers(end - begin);
     parallel_for(threads_, end - begin, 128, [&](int64_t first, int64_t last) {
-      for (int64_t i = first; i < last; ++i) removers[i] = index_.find_remover(begin + i);
+      index_.for_each(begin + first, begin + last,
+                      [&](int32_t rank, auto place) { removers[rank - begin] = index_.find_remover(rank, place); });
     });
     for (int32_t rank = begin; rank < end && !full(); ++rank) {
       int32_t remover = removers[rank - begin];
       bool settled = remover == kNone ? ahead : is_kept_[remover];
-      if (!settled) remover = index_.find_remover(rank);
+      if (!settled) {
+        index_.for_each(rank, rank + 1, [&](int32_t, auto place) {
+          remover = index_.find_remover(rank, place);
+          if (remover == kNone && !ahead) index_.add(rank, place);
+        });
+      }
       if (remover == kNone) {
         keep(rank);
-        if (!ahead) add_to_index(rank);
       } else if (ahead) {
         index_.erase(slots[rank - begin]);
       }
@@ -119,21 +125,29 @@ class Selection {
   std::vector<uint8_t> is_kept_;  // By rank.
   BoxIndex<Real> index_;
   std::vector<int32_t> kept_;
-  bool most_survive_ = false;  // In the last tile.
+  float survival_ = 1;  // The share of the last tile that was kept.
 };
 
-struct PlainLoops {
-  static void for_each(int64_t count, auto body) {
-    for (int64_t i = 0; i < count; ++i) body(i);
+// The loops that write_results asks for.
+struct Loops {
+  const Threads& threads;
+
+  void for_each(int64_t count, auto body) const {
+    parallel_for(threads, count, 16384, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) body(i);
+    });
   }
 
-  static void for_each_cell(int64_t rows, int64_t columns, auto body) {
-    for (int64_t row = 0; row < rows; ++row) {
+  void for_each_cell(int64_t rows, int64_t columns, auto body) const {
+    for_each(rows, [&](int64_t row) {
       for (int64_t column = 0; column < columns; ++column) body(row, column);
-    }
+    });
   }
 
-  static void fill(auto* data, int64_t count, auto value) { std::fill_n(data, count, value); }
+  void fill(auto* data, int64_t count, auto value) const {
+    parallel_for(threads, count, 1 << 18,
+                 [&](int64_t begin, int64_t end) { std::fill(data + begin, data + end, value); });
+  }
 };
 
 }  // namespace
@@ -147,7 +161,7 @@ void nms(const NmsProblem& problem, const Threads& threads) {
       for (int64_t i = begin; i < end; ++i) {
         auto image = NmsImage<Real, Score>::of(problem, i);
         std::vector<int32_t> kept = Selection<Real, Score>(image, within_image).run();
-        write_results<PlainLoops>(image, kept.data(), kept.size(), problem.results, i);
+        write_results(Loops{within_image}, image, kept.data(), kept.size(), problem.results, i);
       }
     });
   });

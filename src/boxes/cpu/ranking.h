@@ -106,26 +106,40 @@ class Ranking {
     }
   }
 
-  // A radix sort on the bits in which the scores differ. It is stable, so ties stay in order of index.
+  // A radix sort on the leading bits in which the scores differ, which leaves few keys out of place. It is stable,
+  // so ties stay in order of index.
   static void sort(std::vector<Key>& keys) {
-    if (keys.size() < 64) return std::sort(keys.begin(), keys.end());
+    if (keys.size() < 32) return std::sort(keys.begin(), keys.end());
     using Bits = BitsOf<Score>;
     Bits low = ~Bits{0}, high = 0;
     for (Key key : keys) low = std::min<Bits>(low, key >> 32), high = std::max<Bits>(high, key >> 32);
-    if (low == high) return;
 
     constexpr int kMaxDigitBits = 11;
-    int bits = std::bit_width(high - low), passes = ceil_div(bits, keys.size() < 1024 ? 8 : kMaxDigitBits);
-    int digit_bits = ceil_div(bits, passes);
-    uint32_t digits = 1 << digit_bits, starts[1 << kMaxDigitBits];
-    std::vector<Key> sorted(keys.size());
-    for (int shift = 0; shift < bits; shift += digit_bits) {
-      auto digit = [=](Key key) { return (static_cast<Bits>(key >> 32) - low) >> shift & (digits - 1); };
-      std::fill_n(starts, digits, 0);
-      for (Key key : keys) ++starts[digit(key)];
-      std::exclusive_scan(starts, starts + digits, starts, 0u);
-      for (Key key : keys) sorted[starts[digit(key)]++] = key;
-      keys.swap(sorted);
+    const int digit_bits = std::clamp<int>(std::bit_width(keys.size()) - 1, 7, kMaxDigitBits);
+    const int rounds = keys.size() < 1 << 16 ? 1 : 2;  // Of two digits each.
+    const int ignored = std::max<int>(0, std::bit_width(high - low) - 2 * digit_bits * rounds);
+    auto leading = [=](Key key) { return (static_cast<Bits>(key >> 32) - low) >> ignored; };
+
+    std::vector<Key> spare(keys.size());
+    for (int round = 0; round < rounds; ++round) {
+      const uint32_t digits = 1 << digit_bits, shift = 2 * digit_bits * round;
+      auto minor = [=](Key key) { return leading(key) >> shift & (digits - 1); };
+      auto major = [=](Key key) { return leading(key) >> shift >> digit_bits & (digits - 1); };
+      uint32_t minor_starts[1 << kMaxDigitBits], major_starts[1 << kMaxDigitBits];
+      std::fill_n(minor_starts, digits, 0), std::fill_n(major_starts, digits, 0);
+      for (Key key : keys) ++minor_starts[minor(key)], ++major_starts[major(key)];
+      std::exclusive_scan(minor_starts, minor_starts + digits, minor_starts, 0u);
+      std::exclusive_scan(major_starts, major_starts + digits, major_starts, 0u);
+      for (Key key : keys) spare[minor_starts[minor(key)]++] = key;
+      for (Key key : spare) keys[major_starts[major(key)]++] = key;
+    }
+
+    for (auto end = keys.begin(); (end = std::is_sorted_until(end, keys.end())) != keys.end();) {
+      auto begin = end;
+      Bits shared = leading(*end);
+      while (begin != keys.begin() && leading(begin[-1]) == shared) --begin;
+      while (end != keys.end() && leading(*end) == shared) ++end;
+      std::sort(begin, end);
     }
   }
 

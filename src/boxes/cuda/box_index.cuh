@@ -65,12 +65,11 @@ struct BoxIndex {
     int last_level = lesser(grid.last_level(entry.box), highest_level);
     for (int level = greater(grid.first_level(entry.box), lowest_level); level <= last_level; ++level) {
       LevelTable table = tables[level];
-      CellRange range = grid.near(entry.box, level);
+      CellRange range = grid.near(entry.box, entry.label, level);
       bool everywhere = range.covers(table);
       uint32_t count = everywhere ? table.count : range.columns * range.rows;
       for (uint32_t i = lane(); i - lane() < count; i += kWarpSize) {
-        uint32_t at = everywhere ? table.first + i
-                                 : table.bucket(range.x + i % range.columns, range.y + i / range.columns, entry.label);
+        uint32_t at = everywhere ? table.first + i : table.bucket(range.hash(i % range.columns, i / range.columns));
         if (search(space, rule, i < count ? space.buckets[at] : Bucket{}, entry)) return true;
       }
     }
@@ -79,7 +78,7 @@ struct BoxIndex {
 
  private:
   __device__ Bucket& bucket(const Space& space, const OverlapRule<Real>& rule, const Entry<Real>& entry) const {
-    return space.buckets[cells(rule).bucket(entry.box, entry.label, tables)];
+    return space.buckets[tables[Cells<Real>::level(entry.box)].bucket(cells(rule).home(entry.box, entry.label))];
   }
 
   __device__ void lay_out_levels(const uint32_t* level_sizes) {
@@ -102,7 +101,8 @@ struct BoxIndex {
     uint32_t end = cg::inclusive_scan(this_warp(), mine.size), total = __shfl_sync(kAllLanes, end, kWarpSize - 1);
     for (uint32_t i = lane(); i - lane() < total; i += kWarpSize) {
       int owner = 0;
-      for (int step = kWarpSize / 2; step; step /= 2) owner += __shfl_sync(kAllLanes, end, owner + step - 1) <= i ? step : 0;
+      for (int step = kWarpSize / 2; step; step /= 2)
+        owner += __shfl_sync(kAllLanes, end, owner + step - 1) <= i ? step : 0;
       uint32_t slot = __shfl_sync(kAllLanes, mine.start + mine.size - end, owner) + i;
       Entry<Real> member = i < total ? space.members.get(slot) : Entry<Real>{};
       if (__any_sync(kAllLanes, (member.label == entry.label) & rule.removes(member.box, entry.box))) return true;

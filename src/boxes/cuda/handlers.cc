@@ -9,7 +9,8 @@ static ffi::Error handle_nms(ffi::RemainingArgs operands, ffi::RemainingRets res
     require(results.size() == 6, "NMS on CUDA needs scratch");
     ffi::AnyBuffer scratch = *results.get<ffi::AnyBuffer>(5).value();
     auto matrix = scratch.dimensions().last(2);
-    nms(unpack_nms(operands, results, options), static_cast<char*>(scratch.untyped_data()), matrix[0] * matrix[1], stream);
+    nms(unpack_nms(operands, results, options), static_cast<char*>(scratch.untyped_data()), matrix[0] * matrix[1],
+        stream);
   });
 }
 

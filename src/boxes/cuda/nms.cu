@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
     wanted = 4 * lesser(wanted, 1 << 28);
   }
   team.sync();
-  write_results<Team>(image, space.kept_indices.get(), suppression.kept(), problem.results, batch_item());
+  write_results(team, image, space.kept_indices.get(), suppression.kept(), problem.results, batch_item());
 }
 
 template <class Real, class Score>
@@ -66,13 +66,18 @@ void launch(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cud
   int64_t resident = resident_blocks(reinterpret_cast<const void*>(kernel), warps * kWarpSize, shared_bytes);
   int64_t useful_blocks = std::max(words, useful_warps / warps);
   if (layout.candidates > kSortWhole) useful_blocks = std::max<int64_t>(useful_blocks, words * 3 / 2);
-  int64_t blocks = std::max<int64_t>(1, std::min({resident / problem.images, useful_blocks, int64_t{kWordsPerWarp} * warps}));
+  int64_t blocks =
+      std::max<int64_t>(1, std::min({resident / problem.images, useful_blocks, int64_t{kWordsPerWarp} * warps}));
 
   constexpr int64_t kMaxRows = 65535;
   cudaLaunchAttribute cooperative{cudaLaunchAttributeCooperative};
   cooperative.val.cooperative = blocks > 1;
   cudaLaunchConfig_t config{dim3(blocks, std::min(problem.images, kMaxRows), ceil_div(problem.images, kMaxRows)),
-                            dim3(warps * kWarpSize), shared_bytes, stream, &cooperative, 1};
+                            dim3(warps * kWarpSize),
+                            shared_bytes,
+                            stream,
+                            &cooperative,
+                            1};
   check(cudaLaunchKernelEx(&config, kernel, problem, space));
 }
 
@@ -80,8 +85,9 @@ void launch(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cud
 
 void nms(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cudaStream_t stream) {
   if (problem.images == 0) return;
-  visit_nms_types(problem.layout,
-                  [&](auto real, auto score) { launch<decltype(real), decltype(score)>(problem, scratch, scratch_bytes, stream); });
+  visit_nms_types(problem.layout, [&](auto real, auto score) {
+    launch<decltype(real), decltype(score)>(problem, scratch, scratch_bytes, stream);
+  });
 }
 
 }  // namespace jaxops::cuda

@@ -57,7 +57,7 @@ class Ranking {
     team_sort(team, space_.keys.get(), space_.spare_keys.get(), count, rows, [&](int rank, Key key) {
       if (rank >= most) return;
       int32_t index = space_.ranked_indices[rank] = Order<Score>::index(key);
-      space_.ranked.set(rank, {image_.box(index), image_.label(index)});
+      space_.ranked.set(rank, {image_.rule.prepare(image_.box(index)), image_.label(index)});
     });
     team.sync();
     return lesser(count, most);

@@ -126,7 +126,8 @@ class Suppression {
     uint32_t published = 0;
     do {
       Verdicts seen[kWordsPerWarp];
-      for (int slot = 0; slot < kWordsPerWarp; ++slot) seen[slot] = victims[slot] ? peek(verdicts[word_in(slot)]) : Verdicts{};
+      for (int slot = 0; slot < kWordsPerWarp; ++slot)
+        seen[slot] = victims[slot] ? peek(verdicts[word_in(slot)]) : Verdicts{};
       uint32_t removed = 0, waiting = 0;
       for (int slot = 0; slot < kWordsPerWarp; ++slot) {
         if (seen[slot].kept >> lane() & 1) removed |= victims[slot];

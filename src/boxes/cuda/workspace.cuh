@@ -10,9 +10,9 @@
 namespace jaxops::cuda {
 
 inline constexpr int kBinBits = 12, kBins = 1 << kBinBits;
-inline constexpr int kHistograms = 3;       // One to read, one to fill and one to clear, with one barrier a pass.
-inline constexpr int kSortWhole = 4096;     // Up to this many candidates are sorted without selecting first.
-inline constexpr int kListAlways = 2048;    // Up to this many kept boxes never get a spatial index.
+inline constexpr int kHistograms = 3;     // One to read, one to fill and one to clear, with one barrier a pass.
+inline constexpr int kSortWhole = 4096;   // Up to this many candidates are sorted without selecting first.
+inline constexpr int kListAlways = 2048;  // Up to this many kept boxes never get a spatial index.
 inline constexpr int kBoxesPerBucket = 2;
 
 template <class Real>
