@@ -36,6 +36,11 @@ def _contenders(make_job: Callable[[], Job], device: jax.Device) -> Iterator[Con
     on_gpu = device.platform != "cpu"
     yield ours(HEADLINE, jax.jit(nms), inputs, answer)
     yield ours("eager", nms, inputs, answer)
+    if images == columns == 1:
+        # The peers return one array, and JAX spends microseconds on each of Detections' five.
+        yield ours(
+            "indices only", jax.jit(lambda *inputs: nms(*inputs).indices), inputs, lambda kept: kept_pairs([kept])
+        )
     if images > 1:
         yield ours("vmap", jax.jit(jax.vmap(nms)), inputs, answer)
     if on_gpu:

@@ -31,7 +31,7 @@ def peers(job: Job, device: jax.Device) -> Iterator[Contender]:
     # The IoU matrix must fit in memory, and on CPU in a few seconds.
     if len(job.boxes) * job.top_k**2 < (2e7 if on_cpu else 1e9):
         yield _plain_jax(job, device)
-    if installed("torchvision") and job.top_k <= 100_000:
+    if installed("torchvision") and job.top_k <= (50_000 if on_cpu else 100_000):
         yield _torchvision(job, "cpu" if on_cpu else "cuda")
     if on_cpu and job.scores.shape[-1] == 1:
         if installed("onnx", "onnxruntime") and job.top_k <= 20_000:
@@ -77,11 +77,13 @@ def _torchvision(job: Job, device: str) -> Contender:
     import torch
     from torchvision import ops
 
+    columns = job.scores.shape[-1]
+    # batched_nms mixes up classes where coordinates are negative.
+    shifted = job.boxes - job.boxes.min() if columns > 1 else job.boxes
     images = [
         (torch.tensor(b, device=device), torch.tensor(s.ravel(), device=device))
-        for b, s in zip(job.boxes, job.scores, strict=True)
+        for b, s in zip(shifted, job.scores, strict=True)
     ]
-    columns = job.scores.shape[-1]
 
     def single_class(boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         if job.top_k >= len(scores):

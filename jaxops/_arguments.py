@@ -37,9 +37,9 @@ def array(name: str, value: ArrayLike, holding: str) -> Array:
     return value
 
 
-def compute_dtype(*dtypes: Any) -> np.dtype[Any]:
-    """float64 if JAX will treat any of `dtypes` as that, else float32."""
-    return np.dtype(np.float64 if np.float64 in dtypes and jax.config.jax_enable_x64 else np.float32)
+def compute_dtype(dtype: Any) -> np.dtype[Any]:
+    """float64 if JAX will treat `dtype` as that, else float32."""
+    return jax.dtypes.canonicalize_dtype(np.float64 if dtype == np.float64 else np.float32)
 
 
 def integer(name: str, value: Any, minimum: int | None = None) -> int:
@@ -83,7 +83,9 @@ def per_item(
 ) -> Array:
     """A number for each item in the batch of `like`, rounded to `dtype`. Unless traced, it must be within `bounds`."""
     if isinstance(value, float | int) and isinstance(like, jax.Array) and not isinstance(like, jax.core.Tracer):
-        return _cached_scalar(name, value, dtype, bounds, like.sharding)
+        cached = _cached_scalar(name, value, dtype, bounds, like.sharding)
+        if not (isinstance(cached, jax.Array) and cached.is_deleted()):  # As by a sweep of jax.live_arrays().
+            return cached
     numbers = array(name, value, "floats or integers")
     check_broadcasts(name, numbers.shape, like.shape[:batch_rank], "the batch shape")
     return _rounded(name, numbers, dtype, bounds)

@@ -19,7 +19,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from jaxops import _build
+from jaxops import _arguments, _build
 
 Implementation = Literal["native", "xla"] | None
 
@@ -68,8 +68,7 @@ def bind(
     primitive: Primitive, *operands: jax.Array, batch_rank: int, implementation: Implementation, options: Any
 ) -> Sequence[jax.Array]:
     """Applies a primitive. `options` holds its static arguments, and must be hashable."""
-    if implementation not in (None, "native", "xla"):
-        raise ValueError(f"implementation must be None, 'native' or 'xla', got {implementation!r}")
+    _arguments.choice("implementation", implementation, (None, "native", "xla"))
     # Inside shard_map, all operands must vary over the same mesh axes.
     varying = [jax.typeof(x).manual_axis_type.varying for x in operands]
     union = frozenset().union(*varying)
@@ -124,7 +123,7 @@ def _batched_avals(
     ]
 
 
-def _lower(op: Op, platform: str | None, ctx: mlir.LoweringRuleContext, *operands: mlir.Value, **params: Any) -> Any:
+def _lower(op: Op, platform: str | None, ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any) -> Any:
     implementation = params["implementation"]
     if implementation != "xla" and platform in _build.EXTENSIONS:
         return _lower_kernel(op, platform, ctx, operands, params)
@@ -150,7 +149,7 @@ def _warn_once(message: str) -> None:
 
 
 def _lower_kernel(
-    op: Op, platform: str, ctx: mlir.LoweringRuleContext, operands: Sequence[mlir.Value], params: Mapping[str, Any]
+    op: Op, platform: str, ctx: mlir.LoweringRuleContext, operands: Sequence[Any], params: Mapping[str, Any]
 ) -> Any:
     batch_rank, options = params["batch_rank"], params["options"]
     inputs: Sequence[Any] = ctx.avals_in
@@ -205,7 +204,7 @@ def _broadcast(arrays: Sequence[jax.Array], batch_rank: int) -> list[jax.Array]:
     return [jnp.broadcast_to(x, (*batch, *x.shape[batch_rank:])) for x in arrays]
 
 
-def _lower_jax(function: Callable[..., Any], ctx: mlir.LoweringRuleContext, operands: Sequence[mlir.Value]) -> Any:
+def _lower_jax(function: Callable[..., Any], ctx: mlir.LoweringRuleContext, operands: Sequence[Any]) -> Any:
     """Lowers JAX code that knows nothing of meshes. XLA then shards it as its operands are sharded."""
     unsharded = [ShapedArray(x.shape, x.dtype) for x in ctx.avals_in]  # type: ignore[attr-defined]
     with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):

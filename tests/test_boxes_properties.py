@@ -94,7 +94,7 @@ def test_spatial_index(scene, kernel):
         check(kernel, scene, 24_000, seed)
 
 
-@pytest.mark.parametrize("threshold", [0.2, 0.6])
+@pytest.mark.parametrize("threshold", [0.2, 0.4])
 def test_very_many_survivors(threshold, kernel):
     """Copies of one scene, too far apart to meet, so that the reference need only do one."""
     boxes, scores = workloads.scattered(3000)
@@ -143,7 +143,19 @@ def test_survivors_spread_over_many_batches(order, max_output, kernel):
 
 
 @pytest.mark.parametrize(
-    ("images", "count"), [(2, 5000), (3, 700), (9, 5000), (40, 700), (150, 200), (1200, 40), (70_000, 3)]
+    ("images", "count"),
+    [
+        (2, 5000),
+        (3, 700),
+        (9, 5000),
+        (40, 700),
+        (150, 200),
+        (1200, 40),
+        (1500, 300),
+        (4500, 300),
+        (1100, 2100),
+        (70_000, 3),
+    ],
 )
 def test_batches_of_every_size(images, count, kernel):
     trials = [trial(scene, count, seed) for seed, scene in enumerate(["scattered", "lattice", "hostile"])]
@@ -219,6 +231,12 @@ def test_multiclass(per_class, anchors, classes, options, implementation):
         assert found.classes[i].tolist() == [*labels, *[-1] * padding]
         assert found.scores[i].tolist() == [*scores[i, rows, labels], *[0] * padding]
         np.testing.assert_array_equal(found.boxes[i, :count], boxes[i, rows, labels] if per_class else boxes[i, rows])
+
+
+def test_a_million_boxes_need_little_scratch(implementation):
+    specs = jax.ShapeDtypeStruct((10**6, 4), np.float32), jax.ShapeDtypeStruct((10**6,), np.float32)
+    compiled = jax.jit(functools.partial(jaxops.nms, implementation=implementation)).lower(*specs).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 256 * 2**20
 
 
 def test_real_detector_output(implementation):

@@ -79,6 +79,11 @@ def test_without_a_current_mesh(axis_type):
     np.testing.assert_array_equal(multiclass(*inputs, None).indices, multiclass(BOXES, SCORES, None).indices)
 
 
+def test_pmap():
+    found = jax.pmap(single, devices=jax.devices("cpu"))(BOXES, SCORES, THRESHOLDS)
+    np.testing.assert_array_equal(found.indices, single(BOXES, SCORES, THRESHOLDS).indices)
+
+
 def test_sharded_boxes_of_one_image():
     def on(axis_type):
         sharding = NamedSharding(cpu_mesh((8,), ("data",), axis_type), P(None, "data"))

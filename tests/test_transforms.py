@@ -93,6 +93,16 @@ def test_constant_inputs_leak_no_tracer():
     assert kept_rows(inside) == kept_rows(jaxops.nms(boxes, scores, 0.123)) == reference.nms(BOXES[0], SCORES[0], 0.123)
 
 
+def test_deleting_new_live_arrays_breaks_no_later_call():
+    boxes, scores = jnp.asarray(BOXES[0]), jnp.asarray(SCORES[0])
+    before = {id(x): x for x in jax.live_arrays()}
+    expected = kept_rows(jaxops.nms(boxes, scores, 0.321))
+    for x in jax.live_arrays():
+        if id(x) not in before:
+            x.delete()
+    assert kept_rows(jaxops.nms(boxes, scores, 0.321)) == expected
+
+
 def test_gradient_reaches_kept_rows_only(implementation):
     def total(boxes, scores, threshold):
         found = jaxops.nms(boxes, scores, threshold, implementation=implementation)
@@ -103,6 +113,14 @@ def test_gradient_reaches_kept_rows_only(implementation):
     np.testing.assert_array_equal(boxes, np.repeat(kept[..., None], 4, -1))
     np.testing.assert_array_equal(scores, 2 * kept)
     np.testing.assert_array_equal(threshold, 0)
+
+
+@pytest.mark.parametrize("box_dtype", ["int32", "float64"])
+def test_gradient_where_the_kernel_sees_converted_inputs(box_dtype, implementation, x64):
+    boxes = BOXES[0].astype(box_dtype)
+    gradient = jax.grad(lambda s: jaxops.nms(boxes, s, implementation=implementation).scores.sum())(SCORES[0])
+    assert gradient.dtype == np.float32
+    np.testing.assert_array_equal(gradient, np.isin(np.arange(60), reference.nms(boxes, SCORES[0])))
 
 
 def test_derivatives_to_second_order(implementation, x64):

@@ -38,8 +38,11 @@ def suppress(
     size = _TILE if jax.export.is_symbolic_dim(ranked.size) else min(_TILE, max(ranked.size, 1))
     candidates = jnp.sum(ranked >= 0, dtype=jnp.int32)
     # A spare tile keeps every slice in bounds. Its boxes are empty, and so remove nothing.
-    entries = (jnp.pad(ranked, (0, size), constant_values=-1), jnp.pad(flush(boxes).T, ((0, 0), (0, size))))
-    entries += (jnp.pad(labels, (0, size)),)
+    entries = [
+        jnp.pad(ranked, (0, size), constant_values=-1),
+        jnp.pad(flush(boxes).T, ((0, 0), (0, size))),
+        jnp.pad(labels, (0, size)),
+    ]
     slots = min_dim(max_output, ranked.size) + size
 
     def tile_of(arrays: Any, start: jax.Array) -> Any:
@@ -101,7 +104,7 @@ def _iou_exceeds(a: jax.Array, b: jax.Array, threshold: jax.Array) -> jax.Array:
 
 
 def _quotient_exceeds(top: jax.Array, bottom: jax.Array, threshold: jax.Array) -> jax.Array:
-    """Whether the correctly rounded top / bottom exceeds `threshold`. XLA's division is a little off on GPUs and TPUs."""
+    """Whether the correctly rounded top / bottom exceeds `threshold`. XLA divides inexactly on accelerators."""
     quotient = _positive(top / bottom)
     fraction_bits = jnp.finfo(top.dtype).nmant
     integer = jnp.dtype(f"int{8 * top.dtype.itemsize}")

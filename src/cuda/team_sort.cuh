@@ -96,10 +96,10 @@ __device__ void team_sort(Team& team, Key* keys, Key* spare, int count, SortRow<
   const int rows_per_block = block_warps() >> sharing;
   SortRow<Key>& row = shared[warp() >> sharing];
 
-  // A pass takes on up to four times its usual load where that makes it the last.
-  constexpr int kFirstRunPerWarp = 256, kRunsPerWarp = 8;
-  for (int64_t run = 1, merged = kFirstRunPerWarp << sharing;; run = merged, merged *= kRunsPerWarp << sharing) {
-    if (count <= 4 * merged) merged *= 4;
+  // A longer first run is worth it where it saves a second pass.
+  constexpr int kFirstRunPerWarp = 256, kOnlyRunPerWarp = 1024, kRunsPerWarp = 8;
+  int64_t merged = (count <= kOnlyRunPerWarp << sharing ? kOnlyRunPerWarp : kFirstRunPerWarp) << sharing;
+  for (int64_t run = 1;; run = merged, merged *= kRunsPerWarp << sharing) {
     bool last_pass = merged >= count;
     for (int first_row = team.block() * rows_per_block; first_row < rows; first_row += team.size() * rows_per_block) {
       int start = (first_row + (warp() >> sharing)) * kWarpSize, i = start + lane();

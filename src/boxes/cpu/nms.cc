@@ -74,12 +74,12 @@ class Selection {
     bool far_from_done = left > kLongestList && image_.max_output > 2 * kLongestList;
     if (!index_.is_spatial() && kept() > kLongestList && far_from_done) rebuild_index(begin);
 
-    // Where many boxes survive, threads pay only once the index outgrows the caches.
-    bool worthwhile = begin >= 1024 && left >= kParallelTile / 2 && (survival_ < 0.25 || size() > 150'000);
-    bool parallel = threads_.count > 1 && worthwhile;
+    // Threads pay where few boxes survive. Where nearly all do, they pay once the index outgrows the caches.
+    bool ahead = survival_ > 0.8 && size() > 150'000 && index_.is_spatial();
+    bool parallel = threads_.count > 1 && begin >= 1024 && left >= kParallelTile / 2 && (survival_ < 0.25 || ahead);
     int32_t end = begin + std::min(left, parallel ? std::min(kParallelTile, begin) : kSerialTile);
     if (parallel) {
-      select_in_parallel(begin, end);
+      select_in_parallel(begin, end, ahead);
     } else {
       index_.for_each(begin, end, [&](int32_t rank, auto place) {
         if (!full() && index_.find_remover(rank, place) == kNone) keep(rank), index_.add(rank, place);
@@ -91,9 +91,8 @@ class Selection {
 
   // Threads search the index for a whole tile at once, and a serial pass settles what they could not know.
   // Where most boxes die, that is whether a box kept in this tile removes a survivor. Where most survive, the tile
-  // enters the index beforehand, and only a box whose remover was itself removed needs a second search.
-  void select_in_parallel(int32_t begin, int32_t end) {
-    bool ahead = survival_ > 0.4 && index_.is_spatial();
+  // enters the index `ahead`, and only a box whose remover was itself removed needs a second search.
+  void select_in_parallel(int32_t begin, int32_t end, bool ahead) {
     std::vector<size_t> slots(end - begin);
     if (ahead)
       index_.for_each(begin, end, [&](int32_t rank, auto place) { slots[rank - begin] = index_.add(rank, place); });

@@ -10,7 +10,7 @@
 namespace jaxops::cuda {
 namespace {
 
-constexpr int kMinWarps = kLevels / kWarpSize, kMaxWarps = 32;
+constexpr int kMaxWarps = 32;
 
 // Enough to fill the output from most inputs, where it is much shorter than top_k.
 JAXOPS_SHARED int first_batch(const NmsLayout& layout) {
@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
   if (batch_item() >= problem.images) return;
   Ranking<Real, Score>::clear(space);
   Team team(space.arrivals, [&] {
-    if (threadIdx.x == kWarpSize) image = NmsImage<Real, Score>::of(problem, batch_item());
+    if (threadIdx.x == blockDim.x - 1) image = NmsImage<Real, Score>::of(problem, batch_item());
   });
 
   Ranking<Real, Score> ranking(image, space, *ranking_memory);
@@ -47,27 +47,34 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
   write_results(team, image, space.kept_indices.get(), suppression.kept(), problem.results, batch_item());
 }
 
+// Few images get large teams of large blocks. Many get small ones, so that all are resident and hide each other's
+// waits. Past that, each has one block.
+int choose_block_warps(const NmsLayout& layout, int64_t team_warps) {
+  int warps = 1;
+  // Building the spatial index takes a thread for each level.
+  while (warps * kWarpSize < kLevels && (2 * warps <= team_warps || layout.candidates > kListAlways)) warps *= 2;
+  while (warps < kMaxWarps && warps * warps * kWordsPerWarp * 3 / 2 < team_warps) warps *= 2;
+  return warps;
+}
+
 template <class Real, class Score>
 void launch(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cudaStream_t stream) {
   const NmsLayout& layout = problem.layout;
   auto space = Workspace<Real, Score>::within(scratch, scratch_bytes, layout);
 
-  // Few images get large teams of large blocks. Many get small ones, so that all are resident and hide each other's
-  // waits. Past that, each has one block.
+  // An image can use a warp for each pair of words, or for each visit to its input and output.
   int64_t words = ceil_div<int64_t>(first_batch(layout), kWarpSize);
   int64_t elements = layout.candidates + layout.output_rows * layout.box_stride;
   int64_t useful_warps = std::max(words * words, elements / (kWarpSize * kScoresPerVisit));
-  int64_t team_warps = std::min(useful_warps, multiprocessors() * kMaxWarps / problem.images);
-  int warps = kMinWarps;
-  while (warps < kMaxWarps && warps * warps * kWordsPerWarp * 3 / 2 < team_warps) warps *= 2;
+  int warps = choose_block_warps(layout, std::min(useful_warps, multiprocessors() * kMaxWarps / problem.images));
 
   auto kernel = nms_kernel<Real, Score>;
-  size_t shared_bytes = Ranking<Real, Score>::shared_bytes(warps);
+  size_t shared_bytes = Ranking<Real, Score>::shared_bytes(layout, warps);
   int64_t resident = resident_blocks(reinterpret_cast<const void*>(kernel), warps * kWarpSize, shared_bytes);
-  int64_t useful_blocks = std::max(words, useful_warps / warps);
-  if (layout.candidates > kSortWhole) useful_blocks = std::max<int64_t>(useful_blocks, words * 3 / 2);
-  int64_t blocks =
-      std::max<int64_t>(1, std::min({resident / problem.images, useful_blocks, int64_t{kWordsPerWarp} * warps}));
+  int64_t words_to_sort = layout.candidates > kSortWhole ? words * 3 / 2 : words;  // Selection overshoots.
+  int64_t blocks = std::min(
+      {resident / problem.images, std::max(words_to_sort, useful_warps / warps), int64_t{kWordsPerWarp} * warps});
+  blocks = std::max<int64_t>(blocks, 1);
 
   constexpr int64_t kMaxRows = 65535;
   cudaLaunchAttribute cooperative{cudaLaunchAttributeCooperative};

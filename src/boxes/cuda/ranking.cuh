@@ -23,7 +23,9 @@ class Ranking {
   using Range = typename Order<Score>::Range;
 
   // Selecting and sorting take turns in it.
-  static size_t shared_bytes(int warps) { return greater(sizeof(RankingShared), warps * sizeof(SortRow<Key>)); }
+  static size_t shared_bytes(const NmsLayout& layout, int warps) {
+    return greater(layout.candidates > kSortWhole ? sizeof(RankingShared) : 0, warps * sizeof(SortRow<Key>));
+  }
 
   // A barrier must follow before the first batch.
   static __device__ void clear(const Workspace<Real, Score>& space) {

@@ -1,0 +1,68 @@
+"""The commands and snippets that the docs give."""
+
+import os
+import pathlib
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import jaxops
+
+ROOT = pathlib.Path(__file__).parents[1]
+
+
+def python(*arguments, cwd, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, timeout=300)
+
+
+def test_build_info():
+    info = jaxops.build_info()
+    assert f'version = "{info.version}"' in (ROOT / "pyproject.toml").read_text()
+    assert info.platforms == (("cpu", "cuda") if info.cuda_architectures else ("cpu",))
+
+
+def test_main_with_a_capped_instruction_set(tmp_path):
+    result = python("-m", "jaxops", cwd=tmp_path, JAXOPS_CPU_ISA="baseline")
+    assert result.returncode == 0, result.stderr
+    assert "CPU instruction set: baseline" in result.stdout
+    assert "(cpu): NMS works" in result.stdout
+
+
+def test_unknown_instruction_set(tmp_path):
+    result = python("-c", "import jaxops", cwd=tmp_path, JAXOPS_CPU_ISA="avx3")
+    assert "JAXOPS_CPU_ISA must be one of baseline, avx2, avx512, got 'avx3'" in result.stderr
+
+
+def test_source_without_kernels_says_what_to_run(tmp_path):
+    shutil.copytree(ROOT / "jaxops", tmp_path / "jaxops", ignore=shutil.ignore_patterns("*.so"))
+    # Without the site module, an editable install cannot supply the kernels.
+    result = python("-S", "-c", "import jaxops", cwd=tmp_path, PYTHONPATH=os.pathsep.join(sys.path))
+    assert "pip install -e ." in result.stderr
+
+
+def test_example(tmp_path):
+    result = python(ROOT / "examples/detect.py", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"chelsea: kept \d+ of \d+ boxes\n  cat ", result.stdout)
+    assert (tmp_path / "detections.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_benchmark_command(tmp_path):
+    result = python(ROOT / "benchmarks/run.py", "scattered 507", "--seconds=0", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    (table,) = (tmp_path / "benchmark-results").glob("*.md")
+    assert "plain JAX" in table.read_text(encoding="utf-8")
+    assert table.with_suffix(".png").exists()
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/boxes.md"])
+def test_snippets(page, tmp_path):
+    """A comment after a print is its output."""
+    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))
+    result = python("-c", code, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.splitlines() == re.findall(r"print\(.*\)  # (.*)", code) != []
