@@ -60,7 +60,8 @@ def _contenders(make_job: Callable[[], Job], device: jax.Device) -> Iterator[Con
 
 
 def _case(name: str, make_job: Callable[[], Job]) -> Case:
-    return Case(name, functools.partial(_contenders, make_job), lambda a, b: len(a ^ b) / max(len(a), 1), 2e-3)
+    # torchvision separates classes by adding offsets to the boxes, whose rounding changes a few decisions in 1,000.
+    return Case(name, functools.partial(_contenders, make_job), lambda a, b: len(a ^ b) / max(len(a), 1), 5e-3)
 
 
 def _scenes(kind: str, count: int, iou: float, top_k: int = 0, max_output: int = 0, images: int = 1) -> Case:

@@ -78,11 +78,9 @@ def _torchvision(job: Job, device: str) -> Contender:
     from torchvision import ops
 
     columns = job.scores.shape[-1]
-    # batched_nms mixes up classes where coordinates are negative.
-    shifted = job.boxes - job.boxes.min() if columns > 1 else job.boxes
     images = [
         (torch.tensor(b, device=device), torch.tensor(s.ravel(), device=device))
-        for b, s in zip(shifted, job.scores, strict=True)
+        for b, s in zip(job.boxes, job.scores, strict=True)
     ]
 
     def single_class(boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:

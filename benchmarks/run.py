@@ -16,13 +16,8 @@ import report
 
 CASES = [*boxes.CASES]
 
-# With glibc's defaults, large results would time page faults instead of kernels. JAX must leave the peers GPU memory.
-ENVIRONMENT = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_TRIM_THRESHOLD_": "4000000000",
-    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-}
+# With glibc's defaults, large results on CPU would time page faults instead of kernels.
+MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
 
 def measure(case: harness.Case, device: jax.Device, options: argparse.Namespace, faults: list[str]) -> report.Row:
@@ -53,10 +48,12 @@ def main() -> None:
     cases = [case for case in CASES if any(text in case.name for text in options.match or [""])]
     if not cases:
         parser.error("no case matches; they are:\n" + "\n".join(case.name for case in CASES))
-    if not ENVIRONMENT.keys() <= os.environ.keys():
-        os.execve(sys.executable, [sys.executable, *sys.argv], ENVIRONMENT | dict(os.environ))
 
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leaves the peers some GPU memory.
     device = jax.devices(options.device)[0]
+    if device.platform == "cpu" and not MALLOC_SETTINGS.keys() <= os.environ.keys():
+        os.execve(sys.executable, [sys.executable, *sys.argv], MALLOC_SETTINGS | dict(os.environ))
+
     rows, faults = [], []
     for case in (progress := tqdm(cases, unit="case")):
         progress.set_postfix_str(case.name)

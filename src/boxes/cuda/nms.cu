@@ -49,10 +49,10 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
 
 // Few images get large teams of large blocks. Many get small ones, so that all are resident and hide each other's
 // waits. Past that, each has one block.
-int choose_block_warps(const NmsLayout& layout, int64_t team_warps) {
-  int warps = 1;
-  // Building the spatial index takes a thread for each level.
-  while (warps * kWarpSize < kLevels && (2 * warps <= team_warps || layout.candidates > kListAlways)) warps *= 2;
+int choose_block_warps(int64_t useful_warps, int64_t images) {
+  // Only tiny images get fewer than four, which the spatial index needs for a thread on each level.
+  int warps = useful_warps < 16 ? 1 : kLevels / kWarpSize;
+  int64_t team_warps = std::min(useful_warps, multiprocessors() * kMaxWarps / images);
   while (warps < kMaxWarps && warps * warps * kWordsPerWarp * 3 / 2 < team_warps) warps *= 2;
   return warps;
 }
@@ -66,7 +66,7 @@ void launch(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cud
   int64_t words = ceil_div<int64_t>(first_batch(layout), kWarpSize);
   int64_t elements = layout.candidates + layout.output_rows * layout.box_stride;
   int64_t useful_warps = std::max(words * words, elements / (kWarpSize * kScoresPerVisit));
-  int warps = choose_block_warps(layout, std::min(useful_warps, multiprocessors() * kMaxWarps / problem.images));
+  int warps = choose_block_warps(useful_warps, problem.images);
 
   auto kernel = nms_kernel<Real, Score>;
   size_t shared_bytes = Ranking<Real, Score>::shared_bytes(layout, warps);
