@@ -19,6 +19,9 @@ struct Candidate {
   int32_t index;  // In the input.
 };
 
+// Which memory to prefetch.
+enum class IndexUse { kAdd, kSearch };
+
 // Holds members of `ranked`, known by their positions in it. Each bucket is a chain of blocks, one vector wide.
 template <class Real>
 class BoxIndex {
@@ -64,12 +67,16 @@ class BoxIndex {
   // Calls visit(rank, place) for the ranks from `begin` to `end`, in order. `add` and `find_remover` need the place,
   // which is much quicker to work out for many boxes at once.
   template <class Visit>
-  void for_each(int32_t begin, int32_t end, Visit visit) const {
+  void for_each(int32_t begin, int32_t end, IndexUse use, Visit visit) const {
     Places places;
     for (; begin < end; begin += kGroup) {
       int count = std::min(kGroup, end - begin);
       if (spatial_) locate(&ranked_[begin], count, places);
-      for (int i = 0; i < count; ++i) visit(begin + i, Place{places, i});
+      int prefetched = spatial_ && blocks_.size() * sizeof(Block) > kCachedBytes ? 0 : count;
+      for (int i = 0; i < count; ++i) {
+        for (; prefetched < std::min(count, i + kPrefetchAhead); ++prefetched) prefetch(places, prefetched, use);
+        visit(begin + i, Place{places, i});
+      }
     }
   }
 
@@ -115,6 +122,8 @@ class BoxIndex {
   using Block = Box<Vector<Real>>;  // Unused lanes hold inert boxes.
   static constexpr uint32_t kWidth = kLanes<Real>;
   static constexpr Real kCoresPerCell = 3;
+  static constexpr size_t kCachedBytes = 8 << 20;
+  static constexpr int kPrefetchAhead = 8;
 
   struct Tail {
     uint32_t block, used;
@@ -138,6 +147,25 @@ class BoxIndex {
         CellRange range = cells.near(box, labels[i], places.first_level[i] + n);
         places.first_hash[n][i] = range.first_hash, places.columns[n][i] = range.columns,
         places.rows[n][i] = range.rows;
+      }
+    }
+  }
+
+  [[gnu::always_inline]] void prefetch(uint32_t block) const {
+    for (size_t byte = 0; byte < sizeof(Block); byte += 64) {
+      __builtin_prefetch(reinterpret_cast<const char*>(blocks_.data() + block) + byte);
+    }
+  }
+
+  [[gnu::always_inline]] void prefetch(const Places& places, int i, IndexUse use) const {
+    uint32_t home = tables_[places.level[i]].bucket(places.home[i]);
+    __builtin_prefetch(ranks_.data() + size_t{home} * kWidth);
+    if (use == IndexUse::kAdd) return __builtin_prefetch(tails_.data() + home), prefetch(home);
+    for (int n = 0; n < kLocatedLevels && places.first_level[i] + n <= places.last_level[i]; ++n) {
+      CellRange range{places.first_hash[n][i], places.columns[n][i], places.rows[n][i]};
+      for (int corner = 0; corner < 4; ++corner) {
+        uint32_t hash = range.hash(corner & (range.columns > 1), corner / 2 & (range.rows > 1));
+        prefetch(tables_[places.first_level[i] + n].bucket(hash));
       }
     }
   }

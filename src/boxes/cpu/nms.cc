@@ -58,7 +58,7 @@ class Selection {
 
   void rebuild_index(int32_t decided) {
     index_.make_spatial();
-    index_.for_each(0, decided, [&](int32_t rank, auto place) {
+    index_.for_each(0, decided, IndexUse::kAdd, [&](int32_t rank, auto place) {
       if (is_kept_[rank]) index_.add(rank, place);
     });
   }
@@ -81,7 +81,7 @@ class Selection {
     if (parallel) {
       select_in_parallel(begin, end, ahead);
     } else {
-      index_.for_each(begin, end, [&](int32_t rank, auto place) {
+      index_.for_each(begin, end, IndexUse::kSearch, [&](int32_t rank, auto place) {
         if (!full() && index_.find_remover(rank, place) == kNone) keep(rank), index_.add(rank, place);
       });
     }
@@ -95,17 +95,18 @@ class Selection {
   void select_in_parallel(int32_t begin, int32_t end, bool ahead) {
     std::vector<size_t> slots(end - begin);
     if (ahead)
-      index_.for_each(begin, end, [&](int32_t rank, auto place) { slots[rank - begin] = index_.add(rank, place); });
+      index_.for_each(begin, end, IndexUse::kAdd,
+                      [&](int32_t rank, auto place) { slots[rank - begin] = index_.add(rank, place); });
     std::vector<int32_t> removers(end - begin);
     parallel_for(threads_, end - begin, 128, [&](int64_t first, int64_t last) {
-      index_.for_each(begin + first, begin + last,
+      index_.for_each(begin + first, begin + last, IndexUse::kSearch,
                       [&](int32_t rank, auto place) { removers[rank - begin] = index_.find_remover(rank, place); });
     });
     for (int32_t rank = begin; rank < end && !full(); ++rank) {
       int32_t remover = removers[rank - begin];
       bool settled = remover == kNone ? ahead : is_kept_[remover];
       if (!settled) {
-        index_.for_each(rank, rank + 1, [&](int32_t, auto place) {
+        index_.for_each(rank, rank + 1, IndexUse::kSearch, [&](int32_t, auto place) {
           remover = index_.find_remover(rank, place);
           if (remover == kNone && !ahead) index_.add(rank, place);
         });
