@@ -94,6 +94,15 @@ def test_spatial_index(scene, kernel):
         check(kernel, scene, 24_000, seed)
 
 
+def test_scores_that_mislead_the_sample(kernel):
+    """The best scores sit exactly where the CPU kernel samples, so its batches fall far short."""
+    step, draws = 256, np.arange(4096, dtype=np.uint64)
+    boxes, scores = workloads.scattered(step * len(draws))
+    scores[draws * step + (draws * 0x9E3779B9 % 2**32 * step >> 32)] += 1
+    found = jaxops.nms(boxes, scores, top_k=3000, implementation=kernel)
+    assert kept_rows(found) == reference.nms(boxes, scores, top_k=3000)
+
+
 @pytest.mark.parametrize("threshold", [0.2, 0.4])
 def test_very_many_survivors(threshold, kernel):
     """Copies of one scene, too far apart to meet, so that the reference need only do one."""

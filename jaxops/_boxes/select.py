@@ -55,16 +55,16 @@ def select(
         if not jax.export.is_symbolic_dim(size) and size > MAX_CANDIDATES:
             raise ValueError(f"{name} must be at most 2**30, got {size}")
 
-    # Widening is exact, and saves a build of each kernel.
-    widen = (
-        (lambda x: select_plain.flush(x).astype(jnp.float64)) if boxes.dtype == jnp.float64 != scores.dtype else None
-    )
+    def widen(x: jax.Array) -> jax.Array:
+        """Scores follow float64 boxes. That is exact, and saves a build of each kernel."""
+        return select_plain.flush(x).astype(boxes.dtype) if boxes.dtype == jnp.float64 != x.dtype else x
+
     batch_rank = scores.ndim - 2
     operands = [
         boxes.astype(jnp.float32) if jnp.issubdtype(boxes.dtype, jnp.integer) else boxes,
-        widen(scores) if widen else scores,
+        widen(scores),
         _arguments.with_rank(iou_threshold, batch_rank),
-        _arguments.with_rank(widen(score_threshold) if widen else score_threshold, batch_rank),
+        _arguments.with_rank(widen(score_threshold), batch_rank),
         *(_arguments.with_rank(x, batch_rank + 1) for x in (classes, valid) if x is not None),
     ]
     found = Detections(
@@ -107,7 +107,10 @@ def pad_rows(rows: jax.Array, options: Options) -> jax.Array:
 
 @jax.custom_jvp
 def _prefer(from_kernel: jax.Array, from_jax: jax.Array) -> jax.Array:
-    """Of two equal arrays, the first, with the second's derivatives. XLA then never computes the second."""
+    """Of two equal arrays, the first, with the second's derivatives. XLA then never computes the second.
+
+    Where the kernel worked on a converted input, only the second has the caller's dtype.
+    """
     return from_kernel if from_kernel.dtype == from_jax.dtype else from_jax
 
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <span>
 #include <vector>
 
 #include "boxes/cells.h"
@@ -42,12 +41,15 @@ class BoxIndex {
     int i;
   };
 
-  BoxIndex(const OverlapRule<Real>& rule, const std::vector<Candidate<Real>>& ranked)
-      : rule_(rule), cells_(rule, kCoresPerCell), ranked_(ranked) {
-    reset(1);
-  }
+  explicit BoxIndex(const std::vector<Candidate<Real>>& ranked) : ranked_(ranked) {}
 
   bool is_spatial() const { return spatial_; }
+
+  // Empties the set, and makes it a plain list. This must come first.
+  void make_list(const OverlapRule<Real>& rule) {
+    rule_ = rule, cells_ = {rule, kCoresPerCell}, spatial_ = false;
+    reset(1);
+  }
 
   // Empties the set, and makes it a spatial index with room for all of `ranked`.
   void make_spatial() {
@@ -222,8 +224,8 @@ class BoxIndex {
     return a.label == b.label && rule_.removes(a.box, b.box);
   }
 
-  const OverlapRule<Real> rule_;
-  const Cells<Real> cells_;
+  OverlapRule<Real> rule_{};
+  Cells<Real> cells_{rule_, kCoresPerCell};
   const std::vector<Candidate<Real>>& ranked_;
   bool spatial_ = false;
   std::array<LevelTable, kLevels> tables_;

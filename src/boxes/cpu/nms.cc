@@ -10,24 +10,29 @@
 namespace jaxops::cpu::JAXOPS_ISA {
 namespace {
 
+// Runs on one image after another, so that small ones share their allocations.
 template <class Real, class Score>
 class Selection {
  public:
-  Selection(const NmsImage<Real, Score>& image, const Threads& threads)
-      : image_(image), threads_(threads), index_(image.rule, ranked_) {}
+  explicit Selection(const Threads& threads) : threads_(threads), index_(ranked_) {}
 
   // Returns the kept candidates.
-  std::vector<int32_t> run() && {
-    kept_.reserve(std::min(image_.max_output, image_.top_k));
-    Ranking<Real, Score> ranking(image_, threads_);
-    int64_t wanted = std::max<int64_t>(4 * int64_t{image_.max_output}, 512);
-    for (; !full() && size() < image_.top_k && !ranking.exhausted(); wanted *= 4) {
+  const std::vector<int32_t>& run(const NmsImage<Real, Score>& image) {
+    image_ = image, survival_ = 1;
+    ranked_.clear(), is_kept_.clear(), kept_.clear(), index_.make_list(image.rule);
+    kept_.reserve(std::min(image.max_output, image.top_k));
+
+    Ranking<Real, Score> ranking(image, threads_);
+    int64_t wanted = std::min<int64_t>(std::max<int64_t>(4 * int64_t{image.max_output}, 512), image.top_k);
+    while (!full() && size() < image.top_k && !ranking.exhausted()) {
       int32_t next = size();
-      append(ranking.next_batch(std::min<int64_t>(wanted, image_.top_k - size())));
+      append(ranking.next_batch(wanted));
+      // After a batch that fell short, ask for more than is needed, so that no input takes many passes.
+      wanted = size() - next < wanted ? 4 * wanted : std::min<int64_t>(4 * wanted, image.top_k - size());
       if (index_.is_spatial()) rebuild_index(next);
       while (next < size() && !full()) next = select_tile(next);
     }
-    return std::move(kept_);
+    return kept_;
   }
 
  private:
@@ -94,9 +99,10 @@ class Selection {
   // enters the index `ahead`, and only a box whose remover was itself removed needs a second search.
   void select_in_parallel(int32_t begin, int32_t end, bool ahead) {
     std::vector<size_t> slots(end - begin);
-    if (ahead)
+    if (ahead) {
       index_.for_each(begin, end, IndexUse::kAdd,
                       [&](int32_t rank, auto place) { slots[rank - begin] = index_.add(rank, place); });
+    }
     std::vector<int32_t> removers(end - begin);
     parallel_for(threads_, end - begin, 128, [&](int64_t first, int64_t last) {
       index_.for_each(begin + first, begin + last, IndexUse::kSearch,
@@ -119,7 +125,7 @@ class Selection {
     }
   }
 
-  const NmsImage<Real, Score>& image_;
+  NmsImage<Real, Score> image_;
   const Threads& threads_;
   std::vector<Candidate<Real>> ranked_;
   std::vector<uint8_t> is_kept_;  // By rank.
@@ -158,9 +164,10 @@ void nms(const NmsProblem& problem, const Threads& threads) {
   Threads within_image = problem.images < 2 * threads.count ? threads : Threads{};
   visit_nms_types(problem.layout, [&]<class Real, class Score>(Real, Score) {
     parallel_for(threads, problem.images, 40'000 / image_cost, [&](int64_t begin, int64_t end) {
+      Selection<Real, Score> selection(within_image);
       for (int64_t i = begin; i < end; ++i) {
         auto image = NmsImage<Real, Score>::of(problem, i);
-        std::vector<int32_t> kept = Selection<Real, Score>(image, within_image).run();
+        const std::vector<int32_t>& kept = selection.run(image);
         write_results(Loops{within_image}, image, kept.data(), kept.size(), problem.results, i);
       }
     });
