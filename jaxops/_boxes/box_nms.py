@@ -104,7 +104,14 @@ def _box_nms(data: jax.Array, overlap_thresh: jax.Array, valid_thresh: jax.Array
         valid = ids != float(settings.background_id)
         classes = None if settings.force_suppress else ids.astype(jnp.int32)
 
-    options = select.Options(settings.top_k, min_dim(rows, settings.top_k), rows, -1, box_column, settings.score_index)
+    options = select.Options(
+        top_k=settings.top_k,
+        max_output=min_dim(rows, settings.top_k),
+        output_rows=rows,
+        padding=-1,
+        box_column=box_column,
+        score_column=settings.score_index,
+    )
     found = select.select(boxes, data, overlap_thresh, valid_thresh, classes, valid, options, settings.implementation)
 
     kept = select.pad_rows(found.indices, options)

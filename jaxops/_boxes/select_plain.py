@@ -73,9 +73,8 @@ def suppress(
         (jnp.int32(0), jnp.int32(0), nothing),
     )
     places = jnp.arange(max_output, dtype=jnp.int32)
-    return jnp.where(places < count, kept[0].at[places].get(mode="clip"), -1), jnp.minimum(count, max_output).astype(
-        jnp.int32
-    )
+    survivors = jnp.where(places < count, kept[0].at[places].get(mode="clip"), -1)
+    return survivors, jnp.minimum(count, max_output).astype(jnp.int32)
 
 
 def _settle(removes: jax.Array, alive: jax.Array) -> jax.Array:

@@ -1,6 +1,5 @@
 // Greedy NMS on CUDA, in one launch: each image's team alternates between ranking a batch and suppressing it.
 #include <algorithm>
-#include <bit>
 
 #include "boxes/cuda/kernels.h"
 #include "boxes/cuda/ranking.cuh"

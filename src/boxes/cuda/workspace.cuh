@@ -54,7 +54,7 @@ struct Workspace {
   TeamArray<Bucket> buckets;
   Entries<Real> members;
 
-  // Python sets the budget (scratch_bytes in select.py), and exported programs keep theirs: the layout must go on
+  // Python sets the budget (_cuda_scratch in select.py), and exported programs keep theirs: the layout must go on
   // fitting in kFixedBytes plus kBytesPerCandidate for each candidate of a batch.
   static constexpr int64_t kFixedBytes = 512, kBytesPerCandidate = 32 * sizeof(Score);
 
