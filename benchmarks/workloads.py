@@ -57,3 +57,14 @@ def detector_batch(images: int, anchors: int = 8400, classes: int = 80, seed: in
     labels = (regions @ np.array([7, 13])) % classes
     noise = best[..., None] * rng.random((images, anchors, classes), np.float32) ** 40 * 0.05
     return boxes, np.where(labels[..., None] == np.arange(classes), best[..., None], noise)
+
+
+def crop_boxes(images: int, height: int, width: int, seed: int = 0) -> np.ndarray:
+    """Random resized crops as int32 corners: 8% to 100% of the image, with aspect ratios from 3/4 to 4/3."""
+    rng = np.random.default_rng(seed)
+    areas = rng.uniform(0.08, 1, images) * height * width
+    aspects = np.exp(rng.uniform(-0.287, 0.287, images))
+    room = np.array([[width], [height]])
+    sides = np.minimum(np.sqrt([areas * aspects, areas / aspects]), room).astype(int)
+    starts = np.stack([rng.integers(0, slack + 1) for slack in room - sides])
+    return np.concatenate([starts, starts + sides]).T.astype(np.int32, order="C")

@@ -2,8 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +13,27 @@ ArrayLike = jax.typing.ArrayLike | Sequence[Any]
 # A checked argument. NumPy arrays stay as they are, since jit transfers them faster than jnp.asarray does.
 Array = jax.Array | np.ndarray[Any, Any]
 
-_FLOATS = frozenset(map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)))
+FLOATS = frozenset(map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)))
 _INTEGERS = frozenset(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 _DTYPES = {
-    "floats": _FLOATS,
+    "floats": FLOATS,
     "integers": _INTEGERS,
-    "floats or integers": _FLOATS | _INTEGERS,
+    "floats or integers": FLOATS | _INTEGERS,
+    "uint8 or floats": FLOATS | {np.dtype(np.uint8)},
     "bools": frozenset([np.dtype(bool)]),
 }
+_MAX_CACHED_LENGTH = 16
 
 
-def array(name: str, value: ArrayLike, holding: str) -> Array:
-    """`value` as an array, which must hold a kind of number named in _DTYPES."""
+class Rule(NamedTuple):
+    """What every number in a concrete argument must be."""
+
+    text: str
+    holds: Callable[[np.ndarray[Any, Any]], np.ndarray[Any, Any]]
+
+
+def array(name: str, value: ArrayLike, holding: str | None) -> Array:
+    """`value` as an array, which must hold a kind of number named in _DTYPES, if one is given."""
     if not isinstance(value, jax.Array):
         try:
             value = np.asarray(value)
@@ -32,14 +41,25 @@ def array(name: str, value: ArrayLike, holding: str) -> Array:
             value = jnp.asarray(value)  # A list of tracers.
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array: {error}") from None
-    if value.dtype not in _DTYPES[holding]:
+    if holding and value.dtype not in _DTYPES[holding]:
         raise TypeError(f"{name} must hold {holding}, got dtype {value.dtype}")
     return value
 
 
-def compute_dtype(dtype: Any) -> np.dtype[Any]:
-    """float64 if JAX will treat `dtype` as that, else float32."""
-    return jax.dtypes.canonicalize_dtype(np.float64 if dtype == np.float64 else np.float32)
+def compute_dtype(*dtypes: Any) -> np.dtype[Any]:
+    """float64 if JAX will treat any of `dtypes` as that, else float32."""
+    return jax.dtypes.canonicalize_dtype(np.float64 if np.float64 in dtypes else np.float32)
+
+
+def float_dtype(name: str, value: Any) -> np.dtype[Any]:
+    """A static floating-point dtype, as JAX will treat it."""
+    try:
+        dtype = None if value is None else np.dtype(value)
+    except TypeError:
+        dtype = None
+    if dtype not in FLOATS:
+        raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, got {value!r}")
+    return jax.dtypes.canonicalize_dtype(dtype)
 
 
 def integer(name: str, value: Any, minimum: int | None = None) -> int:
@@ -73,46 +93,69 @@ def check_broadcasts(name: str, shape: tuple[int, ...], to: tuple[int, ...], mea
         raise ValueError(f"{name} must broadcast to {meaning} {to}, got shape {shape}")
 
 
+def broadcast_batches(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """The batch shape of arguments that may each add batch axes."""
+    try:
+        return jax.lax.broadcast_shapes(*shapes.values())
+    except ValueError:
+        given = ", ".join(f"{shape} for {name}" for name, shape in shapes.items())
+        raise ValueError(f"the batch shapes must broadcast together, got {given}") from None
+
+
 def per_item(
-    name: str,
-    value: ArrayLike,
-    dtype: np.dtype[Any],
-    like: Array,
-    batch_rank: int,
-    bounds: tuple[float, float] | None = None,
+    name: str, value: ArrayLike, dtype: np.dtype[Any], like: Array, batch_rank: int, rule: Rule | None = None
 ) -> Array:
-    """A number for each item in the batch of `like`, rounded to `dtype`. Unless traced, it must be within `bounds`."""
-    if isinstance(value, float | int) and isinstance(like, jax.Array) and not isinstance(like, jax.core.Tracer):
-        cached = _cached_scalar(name, value, dtype, bounds, like.sharding)
+    """A number for each item in the batch of `like`."""
+    checked = numbers(name, value, dtype, like, rule)
+    check_broadcasts(name, checked.shape, like.shape[:batch_rank], "the batch shape")
+    return checked
+
+
+def numbers(name: str, value: ArrayLike, dtype: np.dtype[Any], like: Array, rule: Rule | None = None) -> Array:
+    """`value` rounded to `dtype`, for use beside `like`. Unless traced, it must follow `rule`."""
+    if isinstance(like, jax.Array) and not isinstance(like, jax.core.Tracer) and (key := _cache_key(value)) is not None:
+        cached = _cached(name, key, dtype, rule, like.sharding)
         if not (isinstance(cached, jax.Array) and cached.is_deleted()):  # As by a sweep of jax.live_arrays().
             return cached
-    numbers = array(name, value, "floats or integers")
-    check_broadcasts(name, numbers.shape, like.shape[:batch_rank], "the batch shape")
-    return _rounded(name, numbers, dtype, bounds)
+    return _rounded(name, value, dtype, rule)
 
 
-def _rounded(name: str, numbers: Array, dtype: np.dtype[Any], bounds: tuple[float, float] | None) -> Array:
-    if bounds and not isinstance(numbers, jax.core.Tracer):
+def _cache_key(value: Any) -> float | tuple[float, ...] | None:
+    if isinstance(value, np.ndarray) and value.ndim == 1 and len(value) <= _MAX_CACHED_LENGTH:
+        value = value.tolist()
+    if isinstance(value, tuple | list):
+        return tuple(value) if len(value) <= _MAX_CACHED_LENGTH and {*map(type, value)} <= {float, int} else None
+    return value if isinstance(value, float | int) else None
+
+
+def _rounded(name: str, value: ArrayLike, dtype: np.dtype[Any], rule: Rule | None) -> Array:
+    given = array(name, value, "floats or integers")
+    if rule and not isinstance(given, jax.core.Tracer):
         # An array that spans several processes is checked by each, in the part that it holds.
-        parts = [shard.data for shard in numbers.addressable_shards] if isinstance(numbers, jax.Array) else [numbers]
+        parts = [shard.data for shard in given.addressable_shards] if isinstance(given, jax.Array) else [given]
         for part in map(np.asarray, parts):
-            if (outside := ~((part >= bounds[0]) & (part <= bounds[1]))).any():
-                raise ValueError(f"{name} must be in [{bounds[0]}, {bounds[1]}], got {part[outside][0]}")
+            if (broken := ~rule.holds(part)).any():
+                raise ValueError(f"{name} must be {rule.text}, got {part[broken][0]}")
     with np.errstate(over="ignore"):
-        return numbers.astype(dtype)
+        return given.astype(dtype)
 
 
 @functools.lru_cache(maxsize=256, typed=True)
-def _cached_scalar(
-    name: str, value: float, dtype: np.dtype[Any], bounds: tuple[float, float] | None, beside: jax.sharding.Sharding
+def _cached(
+    name: str, value: float | tuple[float, ...], dtype: np.dtype[Any], rule: Rule | None, beside: jax.sharding.Sharding
 ) -> Array:
     """Spares an eager call a transfer to the device, which can take longer than its kernel."""
-    number = _rounded(name, array(name, value, "floats or integers"), dtype, bounds)
+    rounded = _rounded(name, value, dtype, rule)
     if beside.num_devices > 1 or not jax.sharding.get_abstract_mesh().empty:
-        return number
+        return rounded
     # Uncommitted and outside any trace, so that it suits every later call.
     with jax.default_device(*beside.device_set), jax.ensure_compile_time_eval():
-        return jax.device_put(number)
+        return jax.device_put(rounded)
+
+
+@functools.cache
+def within(low: float, high: float) -> Rule:
+    return Rule(f"in [{low}, {high}]", lambda x: (x >= low) & (x <= high))
 
 
 def with_rank(x: jax.Array, rank: int) -> jax.Array:

@@ -79,6 +79,12 @@ def bind(
     return primitive.bind(*unified, batch_rank=batch_rank, implementation=implementation, options=options)
 
 
+def unbroadcast(cotangent: jax.Array, operand: ShapedArray, batch_rank: int) -> jax.Array:
+    """Sums a cotangent over the batch axes along which its operand was broadcast."""
+    axes = tuple(axis for axis in range(batch_rank) if operand.shape[axis] != cotangent.shape[axis])
+    return cotangent.sum(axes, keepdims=True) if axes else cotangent
+
+
 def sharded_like(like: jax.Array, function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     """Gives the result of `function` the explicit sharding of `like`, for ops such as gathers that cannot infer one."""
     sharding = jax.typeof(like).sharding
@@ -90,7 +96,7 @@ def sharded_like(like: jax.Array, function: Callable[..., jax.Array]) -> Callabl
 def _batch(
     primitive: Primitive, operands: Sequence[jax.Array], axes: Sequence[int | None], *, batch_rank: int, **params: Any
 ) -> tuple[Sequence[jax.Array], list[int]]:
-    leading = [x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes, strict=True)]
+    leading = [jnp.expand_dims(x, 0) if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes, strict=True)]
     results = bind(primitive, *leading, batch_rank=batch_rank + 1, **params)
     return results, [0] * len(results)
 

@@ -82,7 +82,7 @@ def box_nms(
     dtype, batch_rank = _arguments.compute_dtype(data.dtype), data.ndim - 2
     return _box_nms(
         data,
-        _arguments.per_item("overlap_thresh", overlap_thresh, dtype, data, batch_rank, (0, math.inf)),
+        _arguments.per_item("overlap_thresh", overlap_thresh, dtype, data, batch_rank, _arguments.within(0, math.inf)),
         _arguments.per_item("valid_thresh", valid_thresh, dtype, data, batch_rank),
         settings,
     )

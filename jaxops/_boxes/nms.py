@@ -132,8 +132,9 @@ def _per_box(name: str, value: ArrayLike, holding: str, shape: tuple[int, ...]) 
 
 
 def _thresholds(iou: ArrayLike, score: ArrayLike, boxes: Array, scores: Array, batch_rank: int) -> tuple[Array, Array]:
+    fraction = _arguments.within(0, 1)
     return (
-        _arguments.per_item("iou_threshold", iou, _arguments.compute_dtype(boxes.dtype), scores, batch_rank, (0, 1)),
+        _arguments.per_item("iou_threshold", iou, _arguments.compute_dtype(boxes.dtype), scores, batch_rank, fraction),
         _arguments.per_item("score_threshold", score, _arguments.compute_dtype(scores.dtype), scores, batch_rank),
     )
 

@@ -27,13 +27,9 @@ namespace jaxops {
 // Results: rows, scores, classes, indices, counts; then scratch, on CUDA.
 inline auto bind_nms() { return ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs<NmsOptions>(); }
 
-inline NmsProblem unpack_nms(const ffi::RemainingArgs& operands, const ffi::RemainingRets& results,
-                             const NmsOptions& options) {
-  require(operands.size() >= 4 && results.size() >= 5, "NMS needs four operands and five results");
-  auto result = [&](size_t i) { return *results.get<ffi::AnyBuffer>(i).value(); };
-  auto operand = [&](size_t i) { return operands.get<ffi::AnyBuffer>(i).value(); };
-  ffi::AnyBuffer boxes = operand(0), scores = operand(1);
-  auto batch = result(4).dimensions();
+inline NmsProblem unpack_nms(const Buffers& buffers, const NmsOptions& options) {
+  ffi::AnyBuffer boxes = buffers.operand(0), scores = buffers.operand(1);
+  auto batch = buffers.result(4).dimensions();
   size_t rank = batch.size();
   require(boxes.dimensions().size() == rank + 2 && scores.dimensions().size() == rank + 2,
           "boxes and scores must be matrices");
@@ -46,8 +42,8 @@ inline NmsProblem unpack_nms(const ffi::RemainingArgs& operands, const ffi::Rema
   problem.layout = {.candidates = static_cast<int32_t>(candidates),
                     .scores_per_row = static_cast<int32_t>(options.scores_per_row),
                     .top_k = static_cast<int32_t>(std::min(options.top_k, candidates)),
-                    .max_output = static_cast<int32_t>(result(1).dimensions().back()),
-                    .output_rows = static_cast<int32_t>(result(0).dimensions()[rank]),
+                    .max_output = static_cast<int32_t>(buffers.result(1).dimensions().back()),
+                    .output_rows = static_cast<int32_t>(buffers.result(0).dimensions()[rank]),
                     .padding_bits = options.padding_bits,
                     .box_type = float_type(boxes),
                     .score_type = float_type(scores),
@@ -57,16 +53,16 @@ inline NmsProblem unpack_nms(const ffi::RemainingArgs& operands, const ffi::Rema
                     .score_column = options.score_column,
                     .box_per_candidate = boxes.dimensions()[rank] != rows,
                     .class_agnostic = options.class_agnostic};
-  problem.images = result(4).element_count();
+  problem.images = buffers.result(4).element_count();
   problem.boxes = batched(boxes, batch);
   problem.scores = batched(scores, batch);
-  problem.iou_threshold = batched(operand(2), batch);
-  problem.score_threshold = batched(operand(3), batch);
-  for (size_t i = 4; i < operands.size(); ++i) {
-    (operand(i).element_type() == ffi::PRED ? problem.valid : problem.classes) = batched(operand(i), batch);
+  problem.iou_threshold = batched(buffers.operand(2), batch);
+  problem.score_threshold = batched(buffers.operand(3), batch);
+  for (size_t i = 4; i < buffers.operands.size(); ++i) {
+    (buffers.operand(i).element_type() == ffi::PRED ? problem.valid : problem.classes) = batched(buffers.operand(i), batch);
   }
-  problem.results = {result(0).untyped_data(), result(1).untyped_data(), result(2).typed_data<int32_t>(),
-                     result(3).typed_data<int32_t>(), result(4).typed_data<int32_t>()};
+  problem.results = {buffers.result(0).untyped_data(), buffers.result(1).untyped_data(), buffers.result(2).typed_data<int32_t>(),
+                     buffers.result(3).typed_data<int32_t>(), buffers.result(4).typed_data<int32_t>()};
   return problem;
 }
 

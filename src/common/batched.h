@@ -1,4 +1,4 @@
-// An operand whose leading axes broadcast to a call's batch.
+// How a kernel finds one batch item's part of a buffer.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 
 namespace jaxops {
 
+// An operand whose leading axes broadcast to a call's batch.
 struct Batched {
   // Neighbouring axes that do not broadcast form one run, so four runs cover any eight axes.
   static constexpr int kMaxRuns = 4;
@@ -21,14 +22,31 @@ struct Batched {
   int run_count = 0;
   Run runs[kMaxRuns] = {};
 
+  JAXOPS_SHARED bool is_shared() const { return run_count == 0; }
+
+  // Whether each of a batch's items has its own part, in order.
+  JAXOPS_SHARED bool is_dense(int64_t items) const { return (is_shared() ? 1 : runs[0].size) == items; }
+
   // This operand's part of the batch item at a flat, row-major position.
   template <class T = void>
   JAXOPS_SHARED const T* item(int64_t position) const {
     int64_t offset = 0;
     JAXOPS_ROLLED
-    for (int i = 0; i < run_count; ++i) offset += position / runs[i].period % runs[i].size * runs[i].stride;
+    for (int i = 0; i < run_count; ++i) {
+      // Most operands have one run, which needs neither division.
+      int64_t index = runs[i].period == 1 ? position : position / runs[i].period;
+      offset += (index < runs[i].size ? index : index % runs[i].size) * runs[i].stride;
+    }
     return reinterpret_cast<const T*>(data + offset);
   }
+};
+
+// Working memory, of `bytes` for each batch item.
+struct Scratch {
+  char* data;
+  int64_t bytes;
+
+  JAXOPS_SHARED char* item(int64_t position) const { return data + position * bytes; }
 };
 
 }  // namespace jaxops

@@ -47,6 +47,33 @@ JAXOPS_SHARED float widen(Float16 x) {
 #endif
 }
 
+// Both round to the nearest, ties to even.
+JAXOPS_SHARED BFloat16 to_bfloat16(float x) {
+#if __CUDA_ARCH__ >= 800
+  BFloat16 narrow;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+  return narrow;
+#else
+  uint32_t bits = bit_cast<uint32_t>(x);
+  return {static_cast<uint16_t>(x == x ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fff)};
+#endif
+}
+
+JAXOPS_SHARED Float16 to_float16(float x) {
+#ifdef __CUDA_ARCH__
+  Float16 narrow;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+  return narrow;
+#else
+  int32_t bits = bit_cast<int32_t>(x), magnitude = bits & 0x7fffffff;
+  int32_t normal = (lesser(magnitude, 143 << 23) - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+  // A float near 0.5 has the spacing of a subnormal float16, so the addition rounds.
+  int32_t subnormal = bit_cast<int32_t>(bit_cast<float>(magnitude) + 0.5f) - bit_cast<int32_t>(0.5f);
+  int32_t number = magnitude < 113 << 23 ? subnormal : normal;
+  return {static_cast<uint16_t>((magnitude > 0x7f800000 ? 0x7e00 : number) | (bits >> 16 & 0x8000))};
+#endif
+}
+
 // Subnormals and -0.0 become 0.0, whatever the processor's mode.
 template <class Real>
 JAXOPS_SHARED Real flush(Real x) {

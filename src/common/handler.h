@@ -32,6 +32,29 @@ ffi::Error guarded(Body body) {
   }
 }
 
+struct Buffers {
+  ffi::RemainingArgs operands;
+  ffi::RemainingRets results;
+
+  ffi::AnyBuffer operand(size_t i) const {
+    require(i < operands.size(), "the call lacks an operand");
+    return operands.get<ffi::AnyBuffer>(i).value();
+  }
+
+  ffi::AnyBuffer result(size_t i) const {
+    require(i < results.size(), "the call lacks a result");
+    return *results.get<ffi::AnyBuffer>(i).value();
+  }
+};
+
+// Working memory: a result that holds a matrix for each batch item.
+inline Scratch scratch(const ffi::AnyBuffer& buffer) {
+  require(buffer.dimensions().size() >= 2, "scratch must be a matrix");
+  auto matrix = buffer.dimensions().last(2);
+  return {static_cast<char*>(buffer.untyped_data()),
+          matrix[0] * matrix[1] * static_cast<int64_t>(ffi::ByteWidth(buffer.element_type()))};
+}
+
 inline FloatType float_type(const ffi::AnyBuffer& buffer) {
   switch (buffer.element_type()) {
     case ffi::F16:

@@ -18,7 +18,7 @@ namespace jaxops {
 
 // Unlike std::min and std::max, these take SIMD vectors too. Both return b if a is NaN.
 template <class T>
-JAXOPS_SHARED T lesser(T a, T b) {
+JAXOPS_SHARED constexpr T lesser(T a, T b) {
   return a < b ? a : b;
 }
 
@@ -28,8 +28,18 @@ JAXOPS_SHARED T greater(T a, T b) {
 }
 
 template <class T>
+JAXOPS_SHARED T clamp(T x, T low, T high) {
+  return lesser(greater(x, low), high);
+}
+
+template <class T>
 JAXOPS_SHARED T ceil_div(T a, T b) {
   return (a + b - 1) / b;
+}
+
+template <class T>
+JAXOPS_SHARED T round_up(T a, T multiple) {
+  return ceil_div(a, multiple) * multiple;
 }
 
 template <class To, class From>

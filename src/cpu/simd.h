@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #ifdef __SSE2__
 #include <immintrin.h>
@@ -38,6 +39,57 @@ inline Vector<T> load(const T* unaligned) {
   Vector<T> vector;
   __builtin_memcpy(&vector, unaligned, sizeof(vector));
   return vector;
+}
+
+template <class T>
+inline void store(T* unaligned, Vector<T> vector) {
+  __builtin_memcpy(unaligned, &vector, sizeof(vector));
+}
+
+// Within each group of kGroup lanes, takes kRun lanes from a and b in turn, out of the group's first or second half.
+template <int kGroup, int kRun, int kHalf, class V, int... kLane>
+inline V zip(V a, V b, std::integer_sequence<int, kLane...>) {
+  constexpr auto source = [](int lane) {
+    int run = lane % kGroup / kRun;
+    return run % 2 * int{sizeof...(kLane)} + lane / kGroup * kGroup + kHalf * kGroup / 2 + run / 2 * kRun + lane % kRun;
+  };
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, source(kLane)...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){source(kLane)...});
+#endif
+}
+
+// Transposes the square whose rows are kRun vectors apart, and whose cells are runs of lanes within a group.
+template <class T, int kGroup, int kRun>
+inline __attribute__((always_inline)) void transpose_runs(Vector<T>* rows) {
+  constexpr int kSide = kGroup / kRun;
+  constexpr std::make_integer_sequence<int, kLanes<T>> kAll;
+  if constexpr (kSide > 1) {
+    for (int round = 1; round < kSide; round *= 2) {
+      Vector<T> zipped[kSide];
+      for (int i = 0; i < kSide / 2; ++i) {
+        zipped[2 * i] = zip<kGroup, kRun, 0>(rows[i * kRun], rows[(i + kSide / 2) * kRun], kAll);
+        zipped[2 * i + 1] = zip<kGroup, kRun, 1>(rows[i * kRun], rows[(i + kSide / 2) * kRun], kAll);
+      }
+      for (int i = 0; i < kSide; ++i) rows[i * kRun] = zipped[i];
+    }
+  }
+}
+
+// Of kLanes vectors: first within 16-byte groups, where shuffles are cheapest, and then the groups.
+template <class T>
+inline __attribute__((always_inline)) void transpose(const Vector<T>* from, Vector<T>* to) {
+  constexpr int kGroup = 16 / sizeof(T);
+  Vector<T> rows[kLanes<T>];
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes<T>; ++i) rows[i] = from[i];
+#pragma GCC unroll 4
+  for (int i = 0; i < kLanes<T>; i += kGroup) transpose_runs<T, kGroup, 1>(rows + i);
+#pragma GCC unroll 4
+  for (int i = 0; i < kGroup; ++i) transpose_runs<T, kLanes<T>, kGroup>(rows + i);
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes<T>; ++i) to[i] = rows[i];
 }
 
 // Bit i is set where a[i] > b[i], for vectors of float or double.

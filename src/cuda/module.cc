@@ -5,11 +5,13 @@
 
 namespace nb = nanobind;
 
-extern "C" XLA_FFI_Handler jaxops_cuda_nms;
+extern "C" XLA_FFI_Handler jaxops_cuda_nms, jaxops_cuda_normalize, jaxops_cuda_resample;
 
 NB_MODULE(_cuda, module) {
   nb::dict targets;
   targets["jaxops_nms_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cuda_nms));
+  targets["jaxops_normalize_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cuda_normalize));
+  targets["jaxops_resample_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cuda_resample));
   module.attr("targets") = targets;
 
   module.attr("architectures") = nb::make_tuple(JAXOPS_ARCHITECTURES);

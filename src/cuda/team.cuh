@@ -9,6 +9,7 @@
 #include <cuda/atomic>
 
 #include "common/portable.h"
+#include "cuda/access.cuh"
 
 namespace jaxops::cuda {
 
@@ -59,8 +60,6 @@ template <class T>
 __device__ auto across_blocks(T& value) {
   return ::cuda::atomic_ref<T, ::cuda::thread_scope_device>(value);
 }
-
-__device__ inline int64_t batch_item() { return blockIdx.y + int64_t{blockIdx.z} * gridDim.y; }
 
 // An array that each team has its own copy of. As a kernel parameter it takes up no registers.
 template <class T>

@@ -6,11 +6,8 @@ namespace jaxops::cuda {
 static ffi::Error handle_nms(ffi::RemainingArgs operands, ffi::RemainingRets results, NmsOptions options,
                              cudaStream_t stream) {
   return guarded([&] {
-    require(results.size() == 6, "NMS on CUDA needs scratch");
-    ffi::AnyBuffer scratch = *results.get<ffi::AnyBuffer>(5).value();
-    auto matrix = scratch.dimensions().last(2);
-    nms(unpack_nms(operands, results, options), static_cast<char*>(scratch.untyped_data()), matrix[0] * matrix[1],
-        stream);
+    Buffers buffers{operands, results};
+    nms(unpack_nms(buffers, options), scratch(buffers.result(5)), stream);
   });
 }
 

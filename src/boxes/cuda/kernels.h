@@ -5,7 +5,6 @@
 
 namespace jaxops::cuda {
 
-// `scratch` holds `scratch_bytes` for each image.
-void nms(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cudaStream_t stream);
+void nms(const NmsProblem& problem, Scratch scratch, cudaStream_t stream);
 
 }  // namespace jaxops::cuda

@@ -57,9 +57,9 @@ int choose_block_warps(int64_t useful_warps, int64_t images) {
 }
 
 template <class Real, class Score>
-void launch(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cudaStream_t stream) {
+void launch(const NmsProblem& problem, Scratch scratch, cudaStream_t stream) {
   const NmsLayout& layout = problem.layout;
-  auto space = Workspace<Real, Score>::within(scratch, scratch_bytes, layout);
+  auto space = Workspace<Real, Score>::within(scratch.data, scratch.bytes, layout);
 
   // An image can use a warp for each pair of words, or for each visit to its input and output.
   int64_t words = ceil_div<int64_t>(first_batch(layout), kWarpSize);
@@ -75,10 +75,9 @@ void launch(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cud
       {resident / problem.images, std::max(words_to_sort, useful_warps / warps), int64_t{kWordsPerWarp} * warps});
   blocks = std::max<int64_t>(blocks, 1);
 
-  constexpr int64_t kMaxRows = 65535;
   cudaLaunchAttribute cooperative{cudaLaunchAttributeCooperative};
   cooperative.val.cooperative = blocks > 1;
-  cudaLaunchConfig_t config{dim3(blocks, std::min(problem.images, kMaxRows), ceil_div(problem.images, kMaxRows)),
+  cudaLaunchConfig_t config{batch_grid(blocks, problem.images),
                             dim3(warps * kWarpSize),
                             shared_bytes,
                             stream,
@@ -89,10 +88,10 @@ void launch(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cud
 
 }  // namespace
 
-void nms(const NmsProblem& problem, char* scratch, int64_t scratch_bytes, cudaStream_t stream) {
+void nms(const NmsProblem& problem, Scratch scratch, cudaStream_t stream) {
   if (problem.images == 0) return;
   visit_nms_types(problem.layout, [&](auto real, auto score) {
-    launch<decltype(real), decltype(score)>(problem, scratch, scratch_bytes, stream);
+    launch<decltype(real), decltype(score)>(problem, scratch, stream);
   });
 }
 

@@ -1,0 +1,77 @@
+// Moves vectors of Real to and from arrays of any pixel type.
+#pragma once
+
+#include <cstring>
+
+#include "cpu/simd.h"
+#include "image/pixels.h"
+
+namespace jaxops::cpu::JAXOPS_ISA {
+
+// Compilers find poor code for the conversions that are spelled out here, and good code for the rest.
+template <class Real, class Pixel>
+inline Vector<Real> load_pixels(const Pixel* pixels) {
+  if constexpr (std::is_same_v<Pixel, Real>) return load(pixels);
+  if constexpr (std::is_same_v<Real, float>) {
+    [[maybe_unused]] constexpr bool kByte = std::is_same_v<Pixel, uint8_t>, kHalf = std::is_same_v<Pixel, Float16>,
+                                    kBrain = std::is_same_v<Pixel, BFloat16>;
+#if defined(__AVX512F__)
+    // Masked forms, because the plain ones set off a false warning in GCC 12.
+    using Integers = Vector<int32_t>;
+    auto* words = reinterpret_cast<const __m256i_u*>(pixels);
+    auto* bytes = reinterpret_cast<const __m128i_u*>(pixels);
+    if constexpr (kByte) return __builtin_convertvector(Integers(_mm512_maskz_cvtepu8_epi32(-1, *bytes)), Vector<float>);
+    if constexpr (kHalf) return _mm512_maskz_cvtph_ps(-1, *words);
+    if constexpr (kBrain) return Vector<float>(Integers(_mm512_maskz_cvtepu16_epi32(-1, *words)) << 16);
+#elif defined(__AVX2__)
+    auto* words = reinterpret_cast<const __m128i_u*>(pixels);
+    if constexpr (kByte) return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(words)));
+    if constexpr (kHalf) return _mm256_cvtph_ps(*words);
+    if constexpr (kBrain) return Vector<float>(_mm256_slli_epi32(_mm256_cvtepu16_epi32(*words), 16));
+#elif defined(__SSE2__)
+    if constexpr (kByte) {
+      int32_t bytes;
+      std::memcpy(&bytes, pixels, sizeof(bytes));
+      return _mm_cvtepi32_ps(_mm_unpacklo_epi16(_mm_unpacklo_epi8(_mm_cvtsi32_si128(bytes), __m128i{}), __m128i{}));
+    }
+#endif
+  }
+  Real values[kLanes<Real>];
+#pragma GCC unroll 1  // Unrolled, the loop would not be vectorized.
+  for (int i = 0; i < kLanes<Real>; ++i) values[i] = to_real<Real>(pixels[i]);
+  return load(values);
+}
+
+template <class Real, class Pixel>
+inline void store_pixels(Pixel* pixels, Vector<Real> vector) {
+  if constexpr (std::is_same_v<Pixel, Real>) return store(pixels, vector);
+  if constexpr (std::is_same_v<Real, float> && std::is_same_v<Pixel, Float16>) {
+#if defined(__AVX512F__)
+    return _mm256_storeu_si256(reinterpret_cast<__m256i_u*>(pixels),
+                               _mm512_maskz_cvtps_ph(-1, vector, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__AVX2__)
+    return _mm_storeu_si128(reinterpret_cast<__m128i_u*>(pixels), _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
+#endif
+  }
+  Real values[kLanes<Real>];
+  store(values, vector);
+#pragma GCC unroll 1
+  for (int i = 0; i < kLanes<Real>; ++i) pixels[i] = from_real<Pixel>(values[i]);
+}
+
+// For the end of an array, which has only `count` pixels.
+template <class Real, class Pixel>
+inline Vector<Real> load_pixels(const Pixel* pixels, int64_t count) {
+  Pixel padded[kLanes<Real>] = {};
+  std::memcpy(padded, pixels, count * sizeof(Pixel));
+  return load_pixels<Real>(padded);
+}
+
+template <class Real, class Pixel>
+inline void store_pixels(Pixel* pixels, Vector<Real> vector, int64_t count) {
+  Pixel padded[kLanes<Real>];
+  store_pixels<Real>(padded, vector);
+  std::memcpy(pixels, padded, count * sizeof(Pixel));
+}
+
+}  // namespace jaxops::cpu::JAXOPS_ISA

@@ -1,0 +1,113 @@
+// Normalization that keeps the layout. A thread stays with its channels, so it reads their statistics once.
+#include <numeric>
+#include <utility>
+
+#include "image/cuda/kernels.h"
+#include "image/cuda/pixel_packs.cuh"
+
+namespace jaxops::cuda {
+namespace {
+
+static int knob(const char* name, int otherwise) { const char* v = getenv(name); return v ? atoi(v) : otherwise; }
+#ifndef K_NB
+#define K_NB 5
+#endif
+constexpr int kThreads = 256;
+
+// How many rounds of work each block should do: enough to pay for its set-up, while the blocks still fill the device.
+int64_t rounds_per_block(int64_t rounds) {
+  return clamp<int64_t>(rounds / (multiprocessors() * knob("FILL", 8)), 1, knob("ROUNDS", 4));
+}
+
+// A uniform batch, an image or a plane, as a matrix whose rows all have the same channel in each column.
+struct Matrix {
+  int64_t values, pitch;
+  int64_t run;         // Neighbouring values of one channel.
+  uint32_t per_image;  // 1, or the number of planes.
+};
+
+template <int kWidth>
+constexpr int kRowsInFlight = kWidth == 1 ? 12 : 4;
+
+// A thread takes a column of packs.
+template <class Real, int kWidth>
+__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? K_NB : 1)
+    normalize_kernel(const __grid_constant__ NormalizeProblem problem, Matrix matrix) {
+  constexpr int kRows = kRowsInFlight<kWidth>;
+  const int64_t image = batch_item(), plane = blockIdx.x % matrix.per_image;
+  const int64_t column = (int64_t{blockIdx.x / matrix.per_image} * kThreads + threadIdx.x) * kWidth;
+  if (image >= problem.images || column >= lesser(matrix.pitch, matrix.values)) return;
+
+  Real mean[kWidth], gain[kWidth];
+  const auto means = problem.mean.item<Real>(image), stds = problem.std.item<Real>(image);
+  const int64_t start = plane * matrix.values + column;
+  int64_t channel = start / matrix.run % problem.channels, place = start % matrix.run;
+  for (int i = 0; i < kWidth; ++i) {
+    mean[i] = means[channel], gain[i] = stds[channel];
+    if (++place == matrix.run) place = 0, channel = channel + 1 == problem.channels ? 0 : channel + 1;
+  }
+  for (int i = 0; i < kWidth; ++i) gain[i] = 1 / gain[i];
+
+  const Normalizer<Real> normalizer(problem.divide_by_255);
+  const void* source_image = problem.source.item(image);
+  const int64_t result_start = image * matrix.per_image * matrix.values;
+  int rows = ceil_div(matrix.values - column, matrix.pitch);
+#pragma unroll 1
+  for (int64_t first = start; rows > 0; first += kRows * matrix.pitch, rows -= kRows) {
+    Pack<Real, kWidth> values[kRows];
+    visit_pixel<Real>(problem.source_type, [&]<class Pixel>(Pixel) {
+      const Pixel* source = static_cast<const Pixel*>(source_image) + first;
+      Pack<Pixel, kWidth> packs[kRows];
+      for (int r = 0; r < kRows; ++r) {
+        packs[r] = Pack<Pixel, kWidth>::load(source);
+        if (r + 1 < rows) source += matrix.pitch;
+      }
+      for (int r = 0; r < kRows; ++r) values[r] = to_reals<Real>(packs[r]);
+    });
+    for (int r = 0; r < kRows; ++r) {
+      for (int i = 0; i < kWidth; ++i) values[r][i] = normalizer(values[r][i], mean[i], gain[i]);
+    }
+    visit_float<Real>(problem.result_type, [&]<class Pixel>(Pixel) {
+      Pixel* result = static_cast<Pixel*>(problem.result) + result_start + first;
+      for (int r = 0; r < kRows; ++r, result += matrix.pitch) {
+        if (r < rows) from_reals<Pixel>(values[r]).store(result);
+      }
+    });
+  }
+}
+
+template <class Real>
+void launch(NormalizeProblem problem, cudaStream_t stream) {
+  Matrix matrix{problem.pixels * problem.channels, 0, problem.planar_source ? problem.pixels : 1, 1};
+  int64_t period = matrix.run * problem.channels;
+  if (problem.is_uniform() && (problem.images >= 16 || !problem.planar_source)) {
+    matrix.values *= std::exchange(problem.images, 1);
+  } else if (matrix.run >= kThreads * kPackValues) {
+    matrix.values = matrix.run, matrix.per_image = problem.channels, period = 1;
+  }
+
+  auto with_width = [&]<int kWidth>() {
+    constexpr int64_t kBlockValues = kThreads * kWidth;
+    int64_t rounds = problem.images * matrix.per_image * ceil_div(matrix.values, kBlockValues * kRowsInFlight<kWidth>);
+    int64_t rows = kRowsInFlight<kWidth> * rounds_per_block(rounds);
+    // Where that is affordable, rows are whole cache lines too.
+    period = std::lcm<int64_t>(period, period <= 64 ? 32 * kWidth : kWidth);
+    matrix.pitch = round_up(ceil_div(matrix.values, rows), period);
+    int64_t blocks = ceil_div(std::min(matrix.pitch, matrix.values), kBlockValues) * matrix.per_image;
+    normalize_kernel<Real, kWidth><<<batch_grid(blocks, problem.images), kThreads, 0, stream>>>(problem, matrix);
+  };
+  if constexpr (sizeof(Real) == 4) {
+    if (packs_fit(problem, matrix.values)) return with_width.template operator()<kPackValues>();
+  }
+  with_width.template operator()<1>();
+}
+
+}  // namespace
+
+void normalize(const NormalizeProblem& problem, cudaStream_t stream) {
+  if (problem.planar_source != problem.planar_result) return normalize_and_transpose(problem, stream);
+  visit_compute_type(problem.source_type, problem.result_type, [&]<class Real>(Real) { launch<Real>(problem, stream); });
+  check(cudaGetLastError());
+}
+
+}  // namespace jaxops::cuda

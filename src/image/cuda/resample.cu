@@ -1,0 +1,168 @@
+// Resampling: one launch tabulates each image's weights and plans its tiles, and a second computes them.
+#include <bit>
+
+#include "image/cuda/kernels.h"
+#include "image/cuda/tile_filter.cuh"
+
+namespace jaxops::cuda {
+namespace {
+
+#ifndef K_WIDE
+#define K_WIDE 8
+#endif
+#ifndef K_BLOCKS
+#define K_BLOCKS 4
+#endif
+
+constexpr int kThreads = 128;
+
+struct TableLaunch {
+  int32_t blocks_across;  // The rest of an image's blocks take the vertical axis.
+  int32_t lanes[2];       // Threads that share a window.
+  bool totals_only;       // For an adjoint, which first needs its forward map's.
+};
+
+template <class Real>
+__global__ void __launch_bounds__(kThreads)
+    table_kernel(const __grid_constant__ ResampleProblem problem, Scratch scratch, TableLaunch launch) {
+  const int64_t image = batch_item();
+  if (image >= problem.images) return;
+  const Axis axis = blockIdx.x < launch.blocks_across ? kX : kY;
+  Scaling scaling = problem.scaling(image, axis);
+  if (launch.totals_only) scaling = scaling.forward();
+  const Taps<Real> taps = problem.taps<Real>(scratch.item(image) + Plan<Real>::kBytes, axis, scaling, WeightOrder::kByTap);
+
+  const int block = axis == kX ? blockIdx.x : blockIdx.x - launch.blocks_across;
+  const int lanes = axis == kX ? launch.lanes[kX] : launch.lanes[kY], thread = block * kThreads + threadIdx.x;
+  const int entry = thread >> (__ffs(lanes) - 1), lane = thread & (lanes - 1);
+  if (entry < taps.entries) {
+    Real scale = axis == kY && scales_bytes<Real>(problem.source_type) ? kByteWeightScale : 1;
+    taps.tabulate(scaling, entry, scale, lane, lanes, [&](double total) {
+      uint32_t group = ~0u >> (32 - lanes) << (threadIdx.x % 32 - lane);
+      for (int step = lanes / 2; step; step /= 2) total += __shfl_xor_sync(group, total, step);
+      return total;
+    });
+  }
+
+  if (block || threadIdx.x != kThreads - 1 || launch.totals_only) return;
+  static_assert(sizeof(Plan<Real>) <= Plan<Real>::kBytes);
+  auto& plan = *reinterpret_cast<Plan<Real>*>(scratch.item(image));
+  if (axis == kX) {
+    plan.across = taps;
+    plan.tiling = Tiling::of(problem, scaling, kSlots<Real>);
+  } else {
+    int64_t pixel_bytes = problem.copied_bytes ? problem.copied_bytes : problem.channels * size_of(problem.result_type);
+    plan.down = taps;
+    plan.fill = problem.fill.item<Real>(image);
+    plan.mean = problem.mean.item<Real>(image);
+    plan.std = problem.std.item<Real>(image);
+    plan.source = problem.source.item(image);
+    plan.result = static_cast<char*>(problem.result) + image * problem.result_size[kX] * problem.result_size[kY] * pixel_bytes;
+  }
+}
+
+// The Scaling of a whole image, by which the host sizes its launches.
+Scaling uncropped(const ResampleProblem& problem, Axis axis) {
+  return {{0, problem.source_size[axis]}, {0, problem.result_size[axis]}, problem.filter, problem.antialias, false,
+          problem.adjoint};
+}
+
+template <class Real>
+void tabulate(const ResampleProblem& problem, Scratch scratch, bool totals_only, cudaStream_t stream) {
+  TableLaunch launch{.totals_only = totals_only};
+  int blocks[2];
+  for (Axis axis : {kX, kY}) {
+    Scaling scaling = totals_only ? uncropped(problem, axis).forward() : uncropped(problem, axis);
+    launch.lanes[axis] = std::bit_floor<uint32_t>(clamp(scaling.max_taps() / 6, 1, 32));
+    blocks[axis] = greater(ceil_div(round_up(scaling.result.count, kEntryGroup) * launch.lanes[axis], kThreads), 1);
+  }
+  launch.blocks_across = blocks[kX];
+  table_kernel<Real><<<batch_grid(blocks[kX] + blocks[kY], problem.images), kThreads, 0, stream>>>(problem, scratch, launch);
+}
+
+template <class Real, class Pixel, int kWidth>
+__global__ void __launch_bounds__(kTileThreads, sizeof(Real) == 4 ? K_BLOCKS : 1)
+    filter_kernel(const __grid_constant__ ResampleProblem problem, Scratch scratch) {
+  __shared__ TileMemory<Real> shared;
+  if (batch_item() >= problem.images) return;
+  const auto& plan = *reinterpret_cast<const Plan<Real>*>(scratch.item(batch_item()));
+  if (threadIdx.x < sizeof(plan) / sizeof(int)) {
+    reinterpret_cast<int*>(&shared.plan)[threadIdx.x] = reinterpret_cast<const int*>(&plan)[threadIdx.x];
+  }
+  for (uint32_t tile = blockIdx.x; tile < plan.tiling.tiles; tile += gridDim.x) {
+    if (threadIdx.x == kTileThreads - 1) shared.tile = Tile::of(problem, plan, tile);
+    __syncthreads();
+    TileFilter<Real, Pixel, kWidth>{problem, shared}.run();
+  }
+}
+
+template <class Real>
+void filter(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream) {
+  const dim3 grid = batch_grid(Tiling::of(problem, uncropped(problem, kX), kSlots<Real>).tiles, problem.images);
+  visit_byte_or_float<Real>(problem.source_type, [&]<class Pixel>(Pixel) {
+    // Packs need every row to start on a whole one, and every pixel too if tiles split them.
+    constexpr int kNarrow = sizeof(Real) == 4 ? 4 : 1, kWide = sizeof(Real) == 4 && sizeof(Pixel) == 1 ? K_WIDE : kNarrow;
+    const int unit = problem.channels > kTileChannels ? problem.channels : problem.source_size[kX] * problem.channels;
+    auto fits = [&](int width) { return unit % width == 0 && Pack<char, 16>::fits(problem.source.data); };
+    auto kernel = fits(kWide) ? filter_kernel<Real, Pixel, kWide> : fits(kNarrow) ? filter_kernel<Real, Pixel, kNarrow> : filter_kernel<Real, Pixel, 1>;
+    kernel<<<grid, kTileThreads, 0, stream>>>(problem, scratch);
+  });
+}
+
+constexpr int kCopiedRows = 8;
+
+// A thread copies one word of a pixel in each of a few rows.
+template <class Word>
+__global__ void __launch_bounds__(kThreads)
+    copy_kernel(const __grid_constant__ ResampleProblem problem, Scratch scratch) {
+  if (batch_item() >= problem.images) return;
+  const auto& plan = *reinterpret_cast<const Plan<float>*>(scratch.item(batch_item()));
+  const auto [width, height] = problem.result_size;
+  const uint32_t words = problem.copied_bytes / sizeof(Word), pitch = width * words;
+  const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  const uint32_t place = thread % pitch;
+  const int y = thread / pitch * kCopiedRows;
+  if (y >= height) return;
+
+  // The result's region is all of it, unless the source's is empty.
+  Word copied[kCopiedRows] = {};
+  if (plan.across.result.count == width && plan.down.result.count == height) {
+    const Word* source = static_cast<const Word*>(plan.source) + plan.across.firsts[place / words] * words + place % words;
+    const uint32_t source_pitch = problem.source_size[kX] * words;
+    for (int r = 0; r < kCopiedRows; ++r) {
+      copied[r] = __ldg(source + uint64_t{source_pitch} * __ldg(plan.down.firsts + lesser(y + r, height - 1)));
+    }
+  }
+  Word* result = static_cast<Word*>(plan.result) + place;
+  for (int r = 0; r < kCopiedRows; ++r) {
+    if (y + r < height) result[int64_t{y + r} * pitch] = copied[r];
+  }
+}
+
+void copy_nearest(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream) {
+  auto launch = [&]<class Word>(Word) {
+    int64_t threads = problem.copied_bytes / sizeof(Word) * problem.result_size[kX] *
+                      ceil_div(problem.result_size[kY], kCopiedRows);
+    copy_kernel<Word><<<batch_grid(ceil_div<int64_t>(threads, kThreads), problem.images), kThreads, 0, stream>>>(
+        problem, scratch);
+  };
+  uintptr_t bits = problem.copied_bytes | reinterpret_cast<uintptr_t>(problem.source.data) |
+                   reinterpret_cast<uintptr_t>(problem.result);
+  bits % 2 ? launch(uint8_t{}) : bits % 4 ? launch(uint16_t{}) : bits % 16 ? launch(uint32_t{}) : launch(uint4{});
+}
+
+}  // namespace
+
+void resample(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream) {
+  visit_compute_type(problem.source_type, problem.result_type, [&]<class Real>(Real) {
+    if (scratch.bytes < Plan<Real>::kBytes + problem.table_bytes<Real>()) {
+      throw std::invalid_argument("the scratch buffer of the resampler is too small");
+    }
+    if (problem.adjoint) tabulate<Real>(problem, scratch, true, stream);
+    tabulate<Real>(problem, scratch, false, stream);
+    problem.copied_bytes ? copy_nearest(problem, scratch, stream) : filter<Real>(problem, scratch, stream);
+  });
+  check(cudaGetLastError());
+}
+
+}  // namespace jaxops::cuda
