@@ -20,7 +20,7 @@ class Contender:
 
     name: str
     call: Callable[[], Any]
-    answer: Callable[[Any], Any]  # Turns a result into the form that the case compares.
+    answer: Callable[[Any], Any] | None  # Turns a result into the form that the case compares. None for a yardstick.
     is_peer: bool = False
     wait: Callable[[Any], Any] = jax.block_until_ready
     repeats: int = 1  # How many times one call does the work.

@@ -27,7 +27,7 @@ def table(rows: list[Row]) -> str:
     lines = [["Case", *columns, "Speed-up"], ["---", *["--:"] * (len(columns) + 1)]]
     for row in rows:
         times = row.ours | row.peers
-        cells = [f"{times[name]:,.0f}" if name in times else "" for name in columns]
+        cells = [f"{times[name]:,.{int(times[name] < 10)}f}" if name in times else "" for name in columns]
         lines.append([row.case, *cells, f"{row.speedup:.1f}x" if row.speedup else ""])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 

@@ -1,4 +1,4 @@
-"""Times jaxops beside the peers that are installed, checks that they agree, and writes a table and a chart."""
+"""Times jaxops beside the peers that are installed, checks that they agree, and writes tables and charts."""
 
 import argparse
 import os
@@ -11,10 +11,11 @@ from tqdm import tqdm
 
 import boxes
 import harness
+import image
 import jaxops
 import report
 
-CASES = [*boxes.CASES]
+FAMILIES = {"boxes": boxes.CASES, "image": image.CASES}
 
 # With glibc's defaults, large results on CPU would time page faults instead of kernels.
 MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
@@ -25,7 +26,9 @@ def measure(case: harness.Case, device: jax.Device, options: argparse.Namespace,
     for contender in case.contenders(device):
         if contender.is_peer and options.no_peers:
             break
-        answer = contender.answer(contender.call())
+        result = contender.call()
+        answer = contender.answer(result) if contender.answer else expected
+        del result
         expected = answer if expected is None else expected
         if disagreement := case.disagreement(expected, answer):
             message = f"{case.name}: {contender.name} differs from jaxops by {disagreement:.2g}"
@@ -39,33 +42,40 @@ def measure(case: harness.Case, device: jax.Device, options: argparse.Namespace,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("match", nargs="*", help="run only the cases whose names contain one of these")
+    parser.add_argument("match", nargs="*", help="run only these families, and the cases whose names contain one of these")
     parser.add_argument("--device", choices=["cpu", "gpu"], help="default: JAX's")
     parser.add_argument("--no-peers", action="store_true", help="time jaxops alone")
     parser.add_argument("--seconds", type=float, default=0.3, help="for each timing (default: %(default)s)")
     parser.add_argument("--out", type=pathlib.Path, default="benchmark-results", help="folder (default: %(default)s)")
     options = parser.parse_args()
-    cases = [case for case in CASES if any(text in case.name for text in options.match or [""])]
-    if not cases:
-        parser.error("no case matches; they are:\n" + "\n".join(case.name for case in CASES))
+    chosen = {
+        family: [case for case in cases if any(text == family or text in case.name for text in options.match or [""])]
+        for family, cases in FAMILIES.items()
+    }
+    if not any(chosen.values()):
+        parser.error("no case matches; they are:\n" + "\n".join(c.name for cases in FAMILIES.values() for c in cases))
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leaves the peers some GPU memory.
     device = jax.devices(options.device)[0]
     if device.platform == "cpu" and not MALLOC_SETTINGS.keys() <= os.environ.keys():
         os.execve(sys.executable, [sys.executable, *sys.argv], MALLOC_SETTINGS | dict(os.environ))
 
-    rows, faults = [], []
-    for case in (progress := tqdm(cases, unit="case")):
-        progress.set_postfix_str(case.name)
-        rows.append(measure(case, device, options, faults))
-
     processor = f"{platform.machine()}, {os.cpu_count()} cores, {jaxops.build_info().cpu_isa}"
     title = f"{processor if device.platform == 'cpu' else device.device_kind}, jax {jax.__version__}"
-    text = f"{title}; median µs a call\n\n{report.table(rows)}"
     options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / f"{device.platform}.md").write_text(text, encoding="utf-8")
-    report.save_chart(rows, title, options.out / f"{device.platform}.png")
-    print(f"{text}\nThe table and a chart are in {options.out}")
+    faults: list[str] = []
+    for family, cases in chosen.items():
+        if not cases:
+            continue
+        rows = []
+        for case in (progress := tqdm(cases, unit="case")):
+            progress.set_postfix_str(case.name)
+            rows.append(measure(case, device, options, faults))
+        text, stem = f"{title}; median µs a call\n\n{report.table(rows)}", options.out / f"{family}-{device.platform}"
+        stem.with_suffix(".md").write_text(text, encoding="utf-8")
+        report.save_chart(rows, title, stem.with_suffix(".png"))
+        print(text)
+    print(f"The tables and charts are in {options.out}")
     if faults:
         sys.exit("Answers disagree:\n" + "\n".join(faults))
 

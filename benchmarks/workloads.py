@@ -68,3 +68,12 @@ def crop_boxes(images: int, height: int, width: int, seed: int = 0) -> np.ndarra
     sides = np.minimum(np.sqrt([areas * aspects, areas / aspects]), room).astype(int)
     starts = np.stack([rng.integers(0, slack + 1) for slack in room - sides])
     return np.concatenate([starts, starts + sides]).T.astype(np.int32, order="C")
+
+
+def photos(images: int, height: int, width: int, channels: int, seed: int = 0) -> np.ndarray:
+    """uint8 images of smooth waves and grain, each different."""
+    rng = np.random.default_rng(seed)
+    down, across = (np.sin(np.arange(side)[:, None] * rng.uniform(2, 40, channels) / side) for side in (height, width))
+    grain = rng.integers(0, 16, (height, width, channels), np.uint8)
+    first = (90 + 80 * down[:, None].astype(np.float32) * across.astype(np.float32)).astype(np.uint8) + grain
+    return first + (np.arange(images) % 64).astype(np.uint8)[:, None, None, None]

@@ -20,7 +20,8 @@ struct alignas(std::min<size_t>(16, sizeof(T) * kCount)) Pack {
 
   static JAXOPS_SHARED bool fits(const T* at) { return reinterpret_cast<uintptr_t>(at) % alignof(Pack) == 0; }
 
-  // These two are for global memory. They move whole words, which the compiler would otherwise split.
+  // These two are for global memory. They move whole words, which the compiler would otherwise split. Stores are marked
+  // as streaming, so that results do not push what is still to be read out of the cache.
   static __device__ Pack load(const T* at) {
     Words raw;
     for (int i = 0; i < kWords; ++i) raw.words[i] = __ldg(reinterpret_cast<const Word*>(at) + i);
@@ -28,7 +29,7 @@ struct alignas(std::min<size_t>(16, sizeof(T) * kCount)) Pack {
   }
 
   __device__ void store(T* at) const {
-    for (int i = 0; i < kWords; ++i) __stwb(reinterpret_cast<Word*>(at) + i, bit_cast<Words>(*this).words[i]);
+    for (int i = 0; i < kWords; ++i) __stcs(reinterpret_cast<Word*>(at) + i, bit_cast<Words>(*this).words[i]);
   }
 
  private:

@@ -9,9 +9,6 @@ namespace jaxops::cuda {
 namespace {
 
 static int knob(const char* name, int otherwise) { const char* v = getenv(name); return v ? atoi(v) : otherwise; }
-#ifndef K_NB
-#define K_NB 5
-#endif
 constexpr int kThreads = 256;
 
 // How many rounds of work each block should do: enough to pay for its set-up, while the blocks still fill the device.
@@ -21,46 +18,55 @@ int64_t rounds_per_block(int64_t rounds) {
 
 // A uniform batch, an image or a plane, as a matrix whose rows all have the same channel in each column.
 struct Matrix {
-  int64_t values, pitch;
-  int64_t run;         // Neighbouring values of one channel.
-  uint32_t per_image;  // 1, or the number of planes.
+  int64_t values, row_packs;
+  int64_t run;          // Neighbouring values of one channel.
+  uint32_t per_image;   // 1, or the number of planes.
+  int32_t thread_rows;  // A thread takes one pack from each of this many rows.
 };
 
 template <int kWidth>
 constexpr int kRowsInFlight = kWidth == 1 ? 12 : 4;
 
-// A thread takes a column of packs.
 template <class Real, int kWidth>
-__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? K_NB : 1)
+__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 5 : 1)
     normalize_kernel(const __grid_constant__ NormalizeProblem problem, Matrix matrix) {
   constexpr int kRows = kRowsInFlight<kWidth>;
-  const int64_t image = batch_item(), plane = blockIdx.x % matrix.per_image;
-  const int64_t column = (int64_t{blockIdx.x / matrix.per_image} * kThreads + threadIdx.x) * kWidth;
-  if (image >= problem.images || column >= lesser(matrix.pitch, matrix.values)) return;
+  const uint32_t plane_blocks = gridDim.x / matrix.per_image, plane = blockIdx.x / plane_blocks;
+  const uint64_t thread = uint64_t{blockIdx.x % plane_blocks} * kThreads + threadIdx.x;
+  const int64_t image = batch_item(), pitch = matrix.row_packs * kWidth, column = thread % matrix.row_packs * kWidth;
+  const int64_t start = plane * matrix.values + thread / matrix.row_packs * matrix.thread_rows * pitch + column;
+  const int64_t end = (plane + 1) * matrix.values;
+  if (image >= problem.images || start >= end) return;
 
   Real mean[kWidth], gain[kWidth];
   const auto means = problem.mean.item<Real>(image), stds = problem.std.item<Real>(image);
-  const int64_t start = plane * matrix.values + column;
-  int64_t channel = start / matrix.run % problem.channels, place = start % matrix.run;
-  for (int i = 0; i < kWidth; ++i) {
-    mean[i] = means[channel], gain[i] = stds[channel];
-    if (++place == matrix.run) place = 0, channel = channel + 1 == problem.channels ? 0 : channel + 1;
+  if (matrix.per_image > 1) {
+    const Real plane_mean = means[plane], plane_gain = 1 / stds[plane];
+    for (int i = 0; i < kWidth; ++i) mean[i] = plane_mean, gain[i] = plane_gain;
+  } else {
+    int64_t channel = column, place = 0;
+    if (matrix.run > 1) channel = column / matrix.run, place = column % matrix.run;
+    channel %= problem.channels;
+    for (int i = 0; i < kWidth; ++i) {
+      mean[i] = means[channel], gain[i] = stds[channel];
+      if (++place == matrix.run) place = 0, channel = channel + 1 == problem.channels ? 0 : channel + 1;
+    }
+    for (int i = 0; i < kWidth; ++i) gain[i] = 1 / gain[i];
   }
-  for (int i = 0; i < kWidth; ++i) gain[i] = 1 / gain[i];
 
   const Normalizer<Real> normalizer(problem.divide_by_255);
   const void* source_image = problem.source.item(image);
   const int64_t result_start = image * matrix.per_image * matrix.values;
-  int rows = ceil_div(matrix.values - column, matrix.pitch);
+  int rows = start + (matrix.thread_rows - 1) * pitch < end ? matrix.thread_rows : ceil_div(end - start, pitch);
 #pragma unroll 1
-  for (int64_t first = start; rows > 0; first += kRows * matrix.pitch, rows -= kRows) {
+  for (int64_t first = start; rows > 0; first += kRows * pitch, rows -= kRows) {
     Pack<Real, kWidth> values[kRows];
     visit_pixel<Real>(problem.source_type, [&]<class Pixel>(Pixel) {
       const Pixel* source = static_cast<const Pixel*>(source_image) + first;
       Pack<Pixel, kWidth> packs[kRows];
       for (int r = 0; r < kRows; ++r) {
         packs[r] = Pack<Pixel, kWidth>::load(source);
-        if (r + 1 < rows) source += matrix.pitch;
+        if (r + 1 < rows) source += pitch;
       }
       for (int r = 0; r < kRows; ++r) values[r] = to_reals<Real>(packs[r]);
     });
@@ -69,7 +75,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? K_NB : 1)
     }
     visit_float<Real>(problem.result_type, [&]<class Pixel>(Pixel) {
       Pixel* result = static_cast<Pixel*>(problem.result) + result_start + first;
-      for (int r = 0; r < kRows; ++r, result += matrix.pitch) {
+      for (int r = 0; r < kRows; ++r, result += pitch) {
         if (r < rows) from_reals<Pixel>(values[r]).store(result);
       }
     });
@@ -78,23 +84,26 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? K_NB : 1)
 
 template <class Real>
 void launch(NormalizeProblem problem, cudaStream_t stream) {
-  Matrix matrix{problem.pixels * problem.channels, 0, problem.planar_source ? problem.pixels : 1, 1};
+  Matrix matrix{.values = problem.pixels * problem.channels, .run = problem.planar_source ? problem.pixels : 1, .per_image = 1};
   int64_t period = matrix.run * problem.channels;
-  if (problem.is_uniform() && (problem.images >= 16 || !problem.planar_source)) {
-    matrix.values *= std::exchange(problem.images, 1);
-  } else if (matrix.run >= kThreads * kPackValues) {
+  if (matrix.run >= 4 * kThreads * kPackValues) {
     matrix.values = matrix.run, matrix.per_image = problem.channels, period = 1;
+  } else if (problem.is_uniform()) {
+    matrix.values *= std::exchange(problem.images, 1);
   }
 
   auto with_width = [&]<int kWidth>() {
     constexpr int64_t kBlockValues = kThreads * kWidth;
-    int64_t rounds = problem.images * matrix.per_image * ceil_div(matrix.values, kBlockValues * kRowsInFlight<kWidth>);
-    int64_t rows = kRowsInFlight<kWidth> * rounds_per_block(rounds);
+    const int64_t matrices = problem.images * matrix.per_image;
+    const int64_t rounds = ceil_div(matrix.values, kBlockValues * kRowsInFlight<kWidth>);
+    matrix.thread_rows = kRowsInFlight<kWidth> * std::min(rounds, rounds_per_block(rounds * matrices));
     // Where that is affordable, rows are whole cache lines too.
-    period = std::lcm<int64_t>(period, period <= 64 ? 32 * kWidth : kWidth);
-    matrix.pitch = round_up(ceil_div(matrix.values, rows), period);
-    int64_t blocks = ceil_div(std::min(matrix.pitch, matrix.values), kBlockValues) * matrix.per_image;
-    normalize_kernel<Real, kWidth><<<batch_grid(blocks, problem.images), kThreads, 0, stream>>>(problem, matrix);
+    const int64_t unit = std::lcm<int64_t>(period, period <= 64 ? 32 * kWidth : kWidth);
+    const int64_t pitch = round_up(std::min(kBlockValues, ceil_div<int64_t>(matrix.values, matrix.thread_rows)), unit);
+    matrix.row_packs = pitch / kWidth;
+    const int64_t threads = ceil_div(matrix.values, pitch * matrix.thread_rows) * matrix.row_packs;
+    const dim3 grid = batch_grid(ceil_div<int64_t>(threads, kThreads) * matrix.per_image, problem.images);
+    normalize_kernel<Real, kWidth><<<grid, kThreads, 0, stream>>>(problem, matrix);
   };
   if constexpr (sizeof(Real) == 4) {
     if (packs_fit(problem, matrix.values)) return with_width.template operator()<kPackValues>();

@@ -7,12 +7,6 @@
 namespace jaxops::cuda {
 namespace {
 
-#ifndef K_WIDE
-#define K_WIDE 8
-#endif
-#ifndef K_BLOCKS
-#define K_BLOCKS 4
-#endif
 
 constexpr int kThreads = 128;
 
@@ -81,27 +75,42 @@ void tabulate(const ResampleProblem& problem, Scratch scratch, bool totals_only,
 }
 
 template <class Real, class Pixel, int kWidth>
-__global__ void __launch_bounds__(kTileThreads, sizeof(Real) == 4 ? K_BLOCKS : 1)
+__global__ void __launch_bounds__(kTileThreads, sizeof(Real) == 4 ? 5 : 1)
     filter_kernel(const __grid_constant__ ResampleProblem problem, Scratch scratch) {
   __shared__ TileMemory<Real> shared;
   if (batch_item() >= problem.images) return;
   const auto& plan = *reinterpret_cast<const Plan<Real>*>(scratch.item(batch_item()));
+  static_assert(sizeof(plan) <= kTileThreads * sizeof(int));
   if (threadIdx.x < sizeof(plan) / sizeof(int)) {
     reinterpret_cast<int*>(&shared.plan)[threadIdx.x] = reinterpret_cast<const int*>(&plan)[threadIdx.x];
   }
-  for (uint32_t tile = blockIdx.x; tile < plan.tiling.tiles; tile += gridDim.x) {
-    if (threadIdx.x == kTileThreads - 1) shared.tile = Tile::of(problem, plan, tile);
+  for (uint32_t first = blockIdx.x; first < plan.tiling.tiles; first += kTilesAtOnce * gridDim.x) {
+    if (uint32_t i = kTileThreads - 1 - threadIdx.x, index = first + i * gridDim.x; i < kTilesAtOnce) {
+      shared.tiles[i] = index < plan.tiling.tiles ? Tile::of(problem, plan, index) : Tile{};
+    }
     __syncthreads();
-    TileFilter<Real, Pixel, kWidth>{problem, shared}.run();
+    auto filter = [&](int i) { return TileFilter<Real, Pixel, kWidth>(problem, shared, shared.tiles[i]); };
+    filter(0).prefetch();
+    for (int i = 0; i < kTilesAtOnce; ++i) {
+      const bool has_next = i + 1 < kTilesAtOnce && shared.tiles[i + 1].rows.count;
+      filter(i).run([&] {
+        if (has_next) filter(i + 1).prefetch();
+      });
+      if (!has_next && i + 1 < kTilesAtOnce) return;
+      __syncthreads();
+    }
   }
 }
 
 template <class Real>
 void filter(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream) {
-  const dim3 grid = batch_grid(Tiling::of(problem, uncropped(problem, kX), kSlots<Real>).tiles, problem.images);
+  const int64_t tiles = Tiling::of(problem, uncropped(problem, kX), kSlots<Real>).tiles;
+  // More tiles a block hide more of their latency, as long as there are blocks to fill the device several times.
+  const int64_t tiles_per_block = clamp<int64_t>(tiles * problem.images / (16 * multiprocessors()), 1, 4);
+  const dim3 grid = batch_grid(ceil_div(tiles, tiles_per_block), problem.images);
   visit_byte_or_float<Real>(problem.source_type, [&]<class Pixel>(Pixel) {
     // Packs need every row to start on a whole one, and every pixel too if tiles split them.
-    constexpr int kNarrow = sizeof(Real) == 4 ? 4 : 1, kWide = sizeof(Real) == 4 && sizeof(Pixel) == 1 ? K_WIDE : kNarrow;
+    constexpr int kNarrow = sizeof(Real) == 4 ? 4 : 1, kWide = sizeof(Real) == 4 && sizeof(Pixel) == 1 ? kWidestPack : kNarrow;
     const int unit = problem.channels > kTileChannels ? problem.channels : problem.source_size[kX] * problem.channels;
     auto fits = [&](int width) { return unit % width == 0 && Pack<char, 16>::fits(problem.source.data); };
     auto kernel = fits(kWide) ? filter_kernel<Real, Pixel, kWide> : fits(kNarrow) ? filter_kernel<Real, Pixel, kNarrow> : filter_kernel<Real, Pixel, 1>;

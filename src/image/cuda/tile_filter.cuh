@@ -5,12 +5,8 @@
 
 namespace jaxops::cuda {
 
-#ifndef K_UNROLL
-#define K_UNROLL 1
-#endif
-#ifndef K_PREFETCH
-#define K_PREFETCH 1
-#endif
+
+inline constexpr int kTilesAtOnce = 8;
 
 // What all threads share stays here rather than in their registers, which the vertical pass needs.
 template <class Real>
@@ -19,19 +15,36 @@ struct TileMemory {
   Pack<Real, kBandRows> partial_sums[kFewestColumns * kTileChannels];  // Of a tile that takes several passes.
   Pack<Real, 4> constants[kTileChannels];  // Fill, mean and gain.
   Plan<Real> plan;
-  Tile tile;
+  Tile tiles[kTilesAtOnce];
 };
 
 // The source is read in packs of kWidth values.
 template <class Real, class Pixel, int kWidth>
 class TileFilter {
  public:
-  __device__ TileFilter(const ResampleProblem& problem, TileMemory<Real>& shared)
-      : problem_(problem), shared_(shared), plan_(shared.plan), tiling_(shared.plan.tiling), tile_(shared.tile) {}
+  __device__ TileFilter(const ResampleProblem& problem, TileMemory<Real>& shared, const Tile& tile)
+      : problem_(problem), shared_(shared), plan_(shared.plan), tiling_(shared.plan.tiling), tile_(tile) {}
 
-  // The block must have met at a barrier since the tile was set, and meets at one last.
-  __device__ void run() const {
-    if (K_PREFETCH) prefetch();
+  // Asks for all the tile's source at once, where the loop over the taps would wait for each row in turn.
+  __device__ void prefetch() const {
+    constexpr int kLineValues = 128 / sizeof(Pixel);
+    if (splits_pixels() || sizeof(Pixel) > 2) return;  // The tiles in flight must fit in the L2 cache.
+    const Interval rows = tile_.source_rows;
+    const int values = tile_.source_columns.count * problem_.channels, pitch = problem_.source_size[kX] * problem_.channels;
+    const Pixel* origin = static_cast<const Pixel*>(plan_.source) + tile_.source_columns.first * problem_.channels;
+#pragma unroll 1
+    for (int row = threadIdx.x / 8; row < lesser(rows.count, 64); row += kTileThreads / 8) {
+      const Pixel* source = origin + int64_t{rows.first + row} * pitch;
+#pragma unroll 1
+      for (int i = threadIdx.x % 8 * kLineValues; i < values; i += 8 * kLineValues) {
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(source + i));
+      }
+    }
+  }
+
+  // The block must meet at a barrier before each call. `meanwhile` runs once the source has been read.
+  template <class Meanwhile>
+  __device__ void run(Meanwhile meanwhile) const {
     if (threadIdx.x < tile_.channels.count) {
       int c = tile_.channels.first + threadIdx.x;
       shared_.constants[threadIdx.x] = {plan_.fill[c] / kSumScale, plan_.mean[c], 1 / plan_.std[c]};
@@ -41,13 +54,14 @@ class TileFilter {
       __syncthreads();
       const Interval span = tile_.source_columns, pass = Interval{first, tiling_.pass_pixels} & span;
       const bool finishes = pass.end() == span.end();
+      if (finishes) meanwhile();
       if (tiling_.bands % kStackBands == 0) {
         filter_across<kStackBands>(pass, true, true);
       } else {
         filter_across<1>(pass, first == span.first, finishes);
       }
-      __syncthreads();
       if (finishes) return;
+      __syncthreads();
     }
   }
 
@@ -56,9 +70,14 @@ class TileFilter {
   static constexpr bool kBytes = std::is_same_v<Pixel, uint8_t>, kSubnormal = kBytes && std::is_same_v<Real, float>;
   static constexpr Real kSumScale = kSubnormal ? kByteSumScale : 1;
 
-  static __device__ Real value_of(const Pack<Pixel, kWidth>& pack, int i) {
-    if constexpr (kSubnormal && kWidth > 1) {
-      return __uint_as_float(__byte_perm(bit_cast<Pack<uint32_t, kWidth / 4>>(pack)[i / 4], 0, 0x4440 + i % 4));
+  // Bytes stay in whole words until they are used, or each would take a register.
+  static constexpr bool kWords = kSubnormal && kWidth > 1;
+  using Stored = std::conditional_t<kWords, uint32_t, Pixel>;
+  using Loaded = Pack<Stored, kWords ? kWidth / 4 : kWidth>;
+
+  static __device__ Real value_of(const Loaded& pack, int i) {
+    if constexpr (kWords) {
+      return __uint_as_float(__byte_perm(pack[i / 4], 0, 0x4440 + i % 4));
     } else if constexpr (kSubnormal) {
       return __uint_as_float(pack[i]);
     } else {
@@ -73,23 +92,6 @@ class TileFilter {
 
   // The slots before a pass's first value, so that the first slot starts a pack.
   __device__ int lead(Interval pass) const { return static_cast<uint32_t>(pass.first * problem_.channels) % kWidth; }
-
-  // Asks for all the lines at once, where the loop over the taps would wait for each row in turn.
-  __device__ void prefetch() const {
-    constexpr int kLineValues = 128 / sizeof(Pixel);
-    if (splits_pixels()) return;
-    const Interval rows = tile_.source_rows;
-    const int values = tile_.source_columns.count * problem_.channels, pitch = problem_.source_size[kX] * problem_.channels;
-    const Pixel* origin = static_cast<const Pixel*>(plan_.source) + tile_.source_columns.first * problem_.channels;
-#pragma unroll 1
-    for (int row = threadIdx.x / 8; row < lesser(rows.count, 64); row += kTileThreads / 8) {
-      const Pixel* source = origin + int64_t{rows.first + row} * pitch;
-#pragma unroll 1
-      for (int i = threadIdx.x % 8 * kLineValues; i < values; i += 8 * kLineValues) {
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(source + i));
-      }
-    }
-  }
 
   // A thread takes one pack, or four single values, through the rows of one band.
   __device__ void filter_down(Interval pass) const {
@@ -118,15 +120,15 @@ class TileFilter {
       const Real* weights = down.weights + entry;
       const int tap_stride = down.tap_stride;
       Band sums[kPacks][kWidth] = {};
-      constexpr int kUnroll = K_UNROLL;
-#pragma unroll kUnroll
+      constexpr int kTapsInFlight = kWords ? 5 : 2;  // As many as the registers hold.
+#pragma unroll kTapsInFlight
       for (int taps = down.count; taps > 0; --taps, weights += tap_stride, source += pitch) {
         const Band weight = Band::load(weights);
-        Pack<Pixel, kWidth> packs[kBandRows][kPacks];
+        Loaded packs[kBandRows][kPacks];
         for (int r = 0; r < kBandRows; ++r) {
           const char* row = source + uint64_t{static_cast<uint32_t>(firsts[r])} * pitch;
           for (int i = 0; i < kPacks; ++i) {
-            packs[r][i] = Pack<Pixel, kWidth>::load(reinterpret_cast<const Pixel*>(row + (columns[i] - columns[0])));
+            packs[r][i] = Loaded::load(reinterpret_cast<const Stored*>(row + (columns[i] - columns[0])));
           }
         }
         for (int r = 0; r < kBandRows; ++r) {
@@ -170,14 +172,20 @@ class TileFilter {
         const Interval part = kBands > 1 ? Interval{first, across.count} : Interval{first, across.count} & pass;
         const int tap_stride = across.tap_stride, channels = tiling_.channels.value;
         const int band_slots = tiling_.band_slots.value, band_pitch = band_slots + band_slots / 8;
-        const Real* weights = across.weights + (x - across.origin + (part.first - first) * tap_stride);
+        const Real* weights = across.weights + (x - across.origin + (kBands > 1 ? 0 : (part.first - first) * tap_stride));
         int index = group * kBands * band_slots + lead(pass) + (part.first - pass.first) * channels + channel;
-#pragma unroll 2
-        for (int taps = part.count; taps > 0; --taps, weights += tap_stride, index += channels) {
-          const Real weight = __ldg(weights);
-          for (int b = 0; b < kBands; ++b) {
-            const Band values = (&slot(index))[b * band_pitch];
-            for (int r = 0; r < kBandRows; ++r) add(sums[b][r], weight, values[r]);
+        constexpr int kTaps = 6;  // Their weights are fetched together.
+#pragma unroll 1
+        for (int taps = part.count; taps > 0; taps -= kTaps) {
+          Real weight[kTaps];
+#pragma unroll
+          for (int t = 0; t < kTaps; ++t, weights += tap_stride) weight[t] = t < taps ? __ldg(weights) : 0;
+#pragma unroll
+          for (int t = 0; t < kTaps && t < taps; ++t, index += channels) {
+            for (int b = 0; b < kBands; ++b) {
+              const Band values = (&slot(index))[b * band_pitch];
+              for (int r = 0; r < kBandRows; ++r) add(sums[b][r], weight[t], values[r]);
+            }
           }
         }
       }
@@ -210,11 +218,10 @@ class TileFilter {
     const uint64_t offset = row * pitch + (planar ? x : x * problem_.channels + c);
     visit_byte_or_float<Real>(problem_.result_type, [&]<class Result>(Result) {
       Result* result = static_cast<Result*>(plan_.result) + offset;
-      __builtin_assume(__isGlobal(result));
       const int rows = height - y;
 #pragma unroll
       for (int r = 0; r < kRows; ++r, result += pitch) {
-        if (r < rows) *result = from_real<Result>(values[r]);
+        if (r < rows) Pack<Result, 1>{from_real<Result>(values[r])}.store(result);
       }
     });
   }

@@ -6,29 +6,17 @@
 
 namespace jaxops::cuda {
 
-#ifndef K_THREADS
-#define K_THREADS 256
-#endif
-#ifndef K_SLOTS
-#define K_SLOTS 2048
-#endif
-#ifndef K_STACK
-#define K_STACK 4
-#endif
-#ifndef K_OUT
-#define K_OUT 4096
-#endif
-inline constexpr int kTileThreads = K_THREADS;
+inline constexpr int kTileThreads = 128;
 inline constexpr int kBandRows = kEntryGroup;  // A thread filters down to each row of a band.
-inline constexpr int kStackBands = K_STACK;  // It filters across in each row of a stack, if the tile has whole stacks.
+inline constexpr int kStackBands = 4;  // It filters across in each row of a stack, if the tile has whole stacks.
 inline constexpr int kTileChannels = 32;
-inline constexpr int kTileValues = K_OUT;  // At most, in one row of each band.
+inline constexpr int kTileValues = 4096;  // At most, in one row of each band.
 inline constexpr int kFewestColumns = 4;
 inline constexpr int kWidestPack = 8;
 
 // A slot of shared memory holds one value of the source, filtered down to each row of a band.
 template <class Real>
-inline constexpr int kSlots = K_SLOTS * sizeof(float) / sizeof(Real);
+inline constexpr int kSlots = 2048 * sizeof(float) / sizeof(Real);
 
 // Converting a byte takes a slow instruction, but as the bits of a subnormal float it is already byte * 2^-149. The
 // vertical weights are scaled up to keep the sums normal.
