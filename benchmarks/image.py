@@ -16,10 +16,12 @@ from image_peers import Job, peers, sample
 _CPU_SHARE = 8  # A CPU gets this fraction of a GPU's batch.
 
 
-def _call(job: Job, images: jax.Array, mean: jax.Array, std: jax.Array, *random: jax.Array) -> jax.Array:
+def _call(
+    job: Job, images: jax.Array, mean: jax.Array, std: jax.Array, *random: jax.Array, **options: Any
+) -> jax.Array:
     if job.kind == "normalize":
-        return jaxops.normalize(images, mean, std, dtype=job.result)
-    options = {"method": job.method, "antialias": job.antialias, **dict(zip(("crop", "flip"), random, strict=False))}
+        return jaxops.normalize(images, mean, std, dtype=job.result, **options)
+    options |= {"method": job.method, "antialias": job.antialias, **dict(zip(("crop", "flip"), random, strict=False))}
     if job.kind == "resize":
         return jaxops.resize(images, job.size, **options)
     options |= {"mean": mean, "std": std, "dtype": job.result, "channels_first": job.channels_first}
@@ -34,23 +36,25 @@ def _contenders(job: Job, device: jax.Device) -> Iterator[Contender]:
     inputs = jax.device_put(job.inputs, device)
     call = functools.partial(_call, job)
 
-    yield ours(HEADLINE, jax.jit(job.differentiated(call)), inputs, sample)
-    if not job.gradient:
+    yield ours(HEADLINE, job.program(call), inputs, sample)
+    if job.neighbours:
+        yield ours('"xla"', job.program(functools.partial(call, implementation="xla")), inputs, sample)
+    elif not job.gradient:
         yield ours("eager", call, inputs, sample)
     if count > 1:
         mapped = jax.vmap(call, (0, None, None, 0, 0)[: len(inputs)])
-        yield ours("vmap", jax.jit(job.differentiated(mapped)), inputs, sample)
+        yield ours("vmap", job.program(mapped), inputs, sample)
     elif device.platform != "cpu":
         yield in_program("in a program", call, inputs, sample)
     if job.size is None and job.gradient <= 1:
-        move_bytes = jax.jit(job.differentiated(lambda x: x.astype(job.result) * 3))
+        move_bytes = job.program(lambda x: x.astype(job.result) * 3)
         yield Contender("limit", lambda: move_bytes(inputs[0]), None)
     yield from peers(job, device, inputs)
 
 
 def _disagreement(expected: np.ndarray, found: np.ndarray) -> float:
-    """The mean difference, as a share of the range."""
-    return float(np.abs(found - expected).mean() / np.ptp(expected))
+    """The mean difference, as a share of the range, leaving out float32's rounding."""
+    return round(float(np.abs(found - expected).mean() / np.ptp(expected)), 6)
 
 
 def _case(name: str, kind: str, shape: tuple[int, int, int, int], *size: int, **options: Any) -> Case:
@@ -79,13 +83,16 @@ CASES = [
     _case("333x499 to 299", "preprocess", (256, 333, 499, 3), 299, 299),
     _case("32x32 to 224", "preprocess", (256, 32, 32, 3), 224, 224),
     _case("resize 480x640 to 224, bytes", "resize", _PHOTOS, 224, 224),
-    _case("resize int32 masks, 480x640 to 512", "resize", (256, 480, 640, 1), 512, 512, source=np.int32, method="nearest"),
+    _case(
+        "resize int32 masks, 480x640 to 512", "resize", (256, 480, 640, 1), 512, 512, source=np.int32, method="nearest"
+    ),
     _case("resize 32 feature maps, 64x64x256 to 128", "resize", (32, 64, 64, 256), 128, 128, **_FLOAT),
     _case("resize one 8K to 43x77", "resize", (1, 4320, 7680, 3), 43, 77),
     _case("224, no resize", "preprocess", _SMALL),
     _case("224, no resize, channels first", "preprocess", _SMALL, channels_first=True),
     _case("224, no resize, to bfloat16", "preprocess", _SMALL, result=jnp.bfloat16),
     _case("normalize one 3x512x512", "normalize", (1, 512, 512, 3), **_FLOAT, channels_first=True),
+    _case("normalize 224, between two elementwise steps", "normalize", _SMALL, **_FLOAT, neighbours=True),
     _case("normalize 224, with gradient", "normalize", _SMALL, **_FLOAT, gradient=1),
     _case("normalize 3x224x224, with gradient", "normalize", _SMALL, **_FLOAT, channels_first=True, gradient=1),
     _case("normalize 224, with all three gradients", "normalize", _SMALL, **_FLOAT, gradient=3),

@@ -26,6 +26,7 @@ class Job:
     method: str = "linear"
     antialias: bool = True
     channels_first: bool = False  # For "normalize", the input's too.
+    neighbours: bool = False  # With an elementwise step before it and another after.
     gradient: int = 0  # How many of the images, mean and std to differentiate in.
 
     @functools.cached_property
@@ -57,15 +58,17 @@ class Job:
         slack = np.subtract(self.size, self.fitted).tolist()
         return [(side // 2, side - side // 2) for side in slack]
 
-    def differentiated(self, function: Callable[..., jax.Array]) -> Callable[..., Any]:
-        """`function` with its gradient, if the job has one. The result serves as its own cotangent."""
+    def program(self, function: Callable[..., jax.Array]) -> Callable[..., Any]:
+        """`function`, jitted with any neighbours or gradient. The result serves as its own cotangent."""
+        if self.neighbours:
+            return jax.jit(lambda images, *others: function(images * 1.1, *others).clip(-2, 2))
 
         def both(*inputs: jax.Array) -> Any:
             result, backward = jax.vjp(lambda *x: function(*x, *inputs[len(x) :]), *inputs[: self.gradient])
             result = jax.lax.optimization_barrier(result)  # As a model between the two passes would be.
             return *backward(result), result
 
-        return both if self.gradient else function
+        return jax.jit(both if self.gradient else function)
 
 
 def sample(result: Any) -> np.ndarray:
@@ -143,7 +146,7 @@ def _opencv(job: Job) -> Contender:
     table = ((np.arange(256)[:, None, None] / 255 - mean) / std).astype(np.float32)
     result = np.empty((len(images), *job.size, images.shape[-1]), np.float32)
     crops, flips = job.inputs[3:] or ([(0, 0, None, None)] * len(images), [False] * len(images))
-    mode = cv2.INTER_AREA if job.antialias else cv2.INTER_LINEAR
+    mode = cv2.INTER_AREA if job.antialias and job.size[0] < job.shape[1] else cv2.INTER_LINEAR
     border = [*job.padding[0], *job.padding[1], cv2.BORDER_CONSTANT]
 
     def call() -> np.ndarray:
@@ -159,9 +162,10 @@ def _opencv(job: Job) -> Contender:
 def peers(job: Job, device: jax.Device, inputs: tuple[jax.Array, ...]) -> Iterator[Contender]:
     # Its matrix products take seconds on large frames on a CPU.
     if device.platform != "cpu" or job.shape[1] < 1000:
-        plain = jax.jit(job.differentiated(functools.partial(plain_jax, job)))
+        plain = job.program(functools.partial(plain_jax, job))
         yield Contender("plain JAX", lambda: plain(*inputs), sample, is_peer=True)
-    if installed("torchvision") and job.method != "lanczos3" and job.source != jnp.bfloat16 and job.gradient <= 1:
+    too_steep = device.platform != "cpu" and job.size and job.shape[1] > 50 * job.size[0]  # Its CUDA kernel refuses.
+    if installed("torchvision") and not (too_steep or job.method == "lanczos3" or job.gradient > 1 or job.neighbours):
         yield _torchvision(job, device)
     is_usual = (job.source, job.result, job.method, job.channels_first) == (np.uint8, np.float32, "linear", False)
     if installed("cv2") and device.platform == "cpu" and is_usual and job.size and job.kind != "resize":

@@ -42,7 +42,9 @@ def measure(case: harness.Case, device: jax.Device, options: argparse.Namespace,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("match", nargs="*", help="run only these families, and the cases whose names contain one of these")
+    parser.add_argument(
+        "match", nargs="*", help="run only these families, and the cases whose names contain one of these"
+    )
     parser.add_argument("--device", choices=["cpu", "gpu"], help="default: JAX's")
     parser.add_argument("--no-peers", action="store_true", help="time jaxops alone")
     parser.add_argument("--seconds", type=float, default=0.3, help="for each timing (default: %(default)s)")
@@ -67,12 +69,12 @@ def main() -> None:
     for family, cases in chosen.items():
         if not cases:
             continue
-        rows = []
+        rows, stem = [], options.out / f"{family}-{device.platform}"
         for case in (progress := tqdm(cases, unit="case")):
             progress.set_postfix_str(case.name)
             rows.append(measure(case, device, options, faults))
-        text, stem = f"{title}; median µs a call\n\n{report.table(rows)}", options.out / f"{family}-{device.platform}"
-        stem.with_suffix(".md").write_text(text, encoding="utf-8")
+            text = f"{title}; median µs a call\n\n{report.table(rows)}"
+            stem.with_suffix(".md").write_text(text, encoding="utf-8")  # So that an interrupted run keeps its rows.
         report.save_chart(rows, title, stem.with_suffix(".png"))
         print(text)
     print(f"The tables and charts are in {options.out}")

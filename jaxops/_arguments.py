@@ -22,6 +22,7 @@ _DTYPES = {
     "uint8 or floats": FLOATS | {np.dtype(np.uint8)},
     "bools": frozenset([np.dtype(bool)]),
 }
+_FLOAT64 = np.dtype(np.float64)
 _MAX_CACHED_LENGTH = 16
 
 
@@ -48,7 +49,7 @@ def array(name: str, value: ArrayLike, holding: str | None) -> Array:
 
 def compute_dtype(*dtypes: Any) -> np.dtype[Any]:
     """float64 if JAX will treat any of `dtypes` as that, else float32."""
-    return jax.dtypes.canonicalize_dtype(np.float64 if np.float64 in dtypes else np.float32)
+    return jax.dtypes.canonicalize_dtype(_FLOAT64 if _FLOAT64 in dtypes else np.float32)
 
 
 def float_dtype(name: str, value: Any) -> np.dtype[Any]:
@@ -77,6 +78,8 @@ def integer(name: str, value: Any, minimum: int | None = None) -> int:
 
 def flag(name: str, value: Any) -> bool:
     """A static bool."""
+    if isinstance(value, bool):
+        return value
     if isinstance(value, jax.core.Tracer) or np.ndim(value) or value not in (False, True):
         raise TypeError(f"{name} must be a static bool, got {value!r}")
     return bool(value)
@@ -136,6 +139,8 @@ def _rounded(name: str, value: ArrayLike, dtype: np.dtype[Any], rule: Rule | Non
         for part in map(np.asarray, parts):
             if (broken := ~rule.holds(part)).any():
                 raise ValueError(f"{name} must be {rule.text}, got {part[broken][0]}")
+    if given.dtype == dtype and not getattr(given, "weak_type", False):
+        return given
     with np.errstate(over="ignore"):
         return given.astype(dtype)
 

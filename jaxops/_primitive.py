@@ -96,7 +96,10 @@ def sharded_like(like: jax.Array, function: Callable[..., jax.Array]) -> Callabl
 def _batch(
     primitive: Primitive, operands: Sequence[jax.Array], axes: Sequence[int | None], *, batch_rank: int, **params: Any
 ) -> tuple[Sequence[jax.Array], list[int]]:
-    leading = [jnp.expand_dims(x, 0) if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes, strict=True)]
+    leading = [
+        jnp.expand_dims(x, 0) if axis is None else jnp.moveaxis(x, axis, 0)
+        for x, axis in zip(operands, axes, strict=True)
+    ]
     results = bind(primitive, *leading, batch_rank=batch_rank + 1, **params)
     return results, [0] * len(results)
 

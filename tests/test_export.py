@@ -37,6 +37,33 @@ def test_round_trip(name, shape, implementation):
     assert_same(export(function, *specs, platforms=[platform]).call(BOXES, SCORES), function(BOXES, SCORES))
 
 
+def image_steps(images, crops, **options):
+    def loss(x):
+        return (jaxops.preprocess(jaxops.normalize(x, 100, 50, **options), (5, 4), crop=crops, **options) ** 2).sum()
+
+    return (
+        jaxops.letterbox(images, (6, 6), crop=crops, method="cubic", **options),
+        jaxops.resize(images, (3, 20), method="nearest", flip=True, **options),
+        jaxops.to_tensor(images, **options),
+        jax.grad(loss)(images.astype(np.float32)),
+    )
+
+
+@pytest.mark.parametrize("shapes", [("2, 11, 14, 3", "2, 4"), ("b, h, w, c", "b, 4")])
+def test_images_round_trip(shapes, implementation):
+    inputs = workloads.photos(2, 11, 14, 3), workloads.crop_boxes(2, 11, 14)
+    function = functools.partial(image_steps, implementation=implementation)
+    platform = "cpu" if jax.config.jax_default_device.platform == "cpu" else "cuda"
+    exported = export(function, *jax.export.symbolic_args_specs(inputs, shapes), platforms=[platform])
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), exported.call(*inputs), function(*inputs))
+
+
+@pytest.mark.parametrize("platform", ["tpu", "rocm"])
+def test_images_get_plain_jax_on_other_platforms(platform):
+    inputs = workloads.photos(2, 11, 14, 3), workloads.crop_boxes(2, 11, 14)
+    assert "@jaxops_" not in export(image_steps, *inputs, platforms=[platform]).mlir_module()
+
+
 def test_a_program_for_one_device_runs_sharded():
     function = FUNCTIONS["nms"]
     mesh = jax.make_mesh((8,), ("data",), (AxisType.Auto,), devices=jax.devices("cpu"))

@@ -57,7 +57,9 @@ def test_letterbox_sizes_are_exact(implementation):
 def test_fitted_regions_at_every_magnitude(size):
     sides = np.exp(np.random.default_rng(0).uniform(0, np.log(2**20), (2000, 2))).astype(np.int32)
     crops = np.concatenate([np.zeros_like(sides), sides], -1)
-    for (width, height), found in zip(sides.tolist(), jax.jit(regions.fit, static_argnums=1)(crops, size).tolist(), strict=True):
+    for (width, height), found in zip(
+        sides.tolist(), jax.jit(regions.fit, static_argnums=1)(crops, size).tolist(), strict=True
+    ):
         top, left, rows, columns = reference.fitted(height, width, size)
         assert found == [left, top, left + columns, top + rows]
 
@@ -135,7 +137,9 @@ def test_empty_axes(shape, implementation):
 
 
 def test_input_as_users_bring_it():
-    expected = jaxops.preprocess(IMAGE, (5, 9), mean=jnp.array([0.25, 0.5, 1]), crop=jnp.array([1, 2, 9, 11]), flip=True)
+    expected = jaxops.preprocess(
+        IMAGE, (5, 9), mean=jnp.array([0.25, 0.5, 1]), crop=jnp.array([1, 2, 9, 11]), flip=True
+    )
     view = np.asfortranarray(IMAGE[::-1, :, ::-1])[::-1, :, ::-1]
     for images in (view, jnp.asarray(IMAGE), list(IMAGE)):
         for mean in ([0.25, 0.5, 1], (0.25, 0.5, np.float32(1)), np.array([0.25, 0.5, 1])):

@@ -20,7 +20,11 @@ def abstractly(function, shape):
     [
         (lambda: resize(IMAGE[..., 0], (2, 2)), ValueError, r"got shape \(4, 5\).*images\[\.\.\., None\]"),
         (lambda: to_tensor(IMAGE[0]), ValueError, "height, width and channels"),
-        (lambda: resize(IMAGE.astype(np.int32), (2, 2)), TypeError, "images must hold uint8 or floats, got dtype int32"),
+        (
+            lambda: resize(IMAGE.astype(np.int32), (2, 2)),
+            TypeError,
+            "images must hold uint8 or floats, got dtype int32",
+        ),
         (lambda: preprocess(IMAGE.astype(bool), (2, 2), method="nearest"), TypeError, "uint8 or floats"),
         (lambda: resize(IMAGE.astype(str), (2, 2), method="nearest"), TypeError, "bools or numbers"),
         (lambda: resize(IMAGE.astype(jnp.int4), (2, 2), method="nearest"), TypeError, "whole bytes, got dtype int4"),
@@ -46,7 +50,11 @@ def abstractly(function, shape):
         (lambda: to_tensor(IMAGE, dtype="real"), TypeError, "dtype must be .* got 'real'"),
         (lambda: preprocess(PLANAR, (2, 2), mean=[1, 2, 3]), ValueError, "9 channels, got 3. The channels are axis -1"),
         (lambda: letterbox(IMAGE, (2, 2), fill=[1, 2]), ValueError, "fill must have one value, or one for each"),
-        (lambda: normalize(PLANAR, np.ones((3, 1, 1))), ValueError, r"mean of shape \(3, 1, 1\) is read as \(\.\.\., C\)"),
+        (
+            lambda: normalize(PLANAR, np.ones((3, 1, 1))),
+            ValueError,
+            r"mean of shape \(3, 1, 1\) is read as \(\.\.\., C\)",
+        ),
         (lambda: normalize(PLANAR, [1, 2, 3], [1, 2]), ValueError, "std must have one value, or one for each of the 3"),
         (lambda: normalize(PLANAR, [1, 2]), ValueError, "neither of axes -3 and -1.*channel_axis"),
         (lambda: normalize(PLANAR[..., :3], [1, 2, 3]), ValueError, "both of axes -3 and -1.*channel_axis"),
@@ -54,7 +62,11 @@ def abstractly(function, shape):
         (lambda: normalize(jnp.asarray(PLANAR), 0, [1, 0, 1]), ValueError, "std must be nonzero, got 0"),
         (lambda: preprocess(IMAGE, std=jnp.zeros(3)), ValueError, "std must be nonzero"),
         (lambda: jax.jit(lambda x: letterbox(x, (2, 2), std=0))(IMAGE), ValueError, "std must be nonzero"),
-        (lambda: letterbox(IMAGE, (2, 2))[1].to_source([0, 0, 1, 1]), ValueError, r"boxes must have shape \(\.\.\., N, 4\)"),
+        (
+            lambda: letterbox(IMAGE, (2, 2))[1].to_source([0, 0, 1, 1]),
+            ValueError,
+            r"boxes must have shape \(\.\.\., N, 4\)",
+        ),
         (lambda: letterbox([IMAGE] * 2, (2, 2))[1].from_source(np.ones((3, 1, 4))), ValueError, r"\(3,\) for boxes"),
         (lambda: to_tensor(IMAGE, implementation="cuda"), ValueError, "implementation must be one of"),
     ],

@@ -24,7 +24,9 @@ def random_batch(seed):
 def test_random_normalize(seed, implementation):
     rng, images = random_batch(seed)
     batch, channels = images.shape[0], images.shape[-1]
-    mean, std = (rng.uniform(1, 9, [(), (channels,), (channels,), (batch, channels)][i]) for i in rng.integers(4, size=2))
+    mean, std = (
+        rng.uniform(1, 9, [(), (channels,), (channels,), (batch, channels)][i]) for i in rng.integers(4, size=2)
+    )
     dtype, axis = [None, *FLOATS][rng.integers(4)], rng.choice([-1, -3, 1, 3])
     per_image = [np.broadcast_to(x, (batch, channels))[:, None, None] for x in (mean, std)]
     expected = (images.astype(float) - per_image[0]) / per_image[1]
@@ -59,7 +61,9 @@ def test_half_types_round_to_nearest_even(dtype, implementation):
     with np.errstate(all="ignore"):
         exact = halves.astype(np.float32)
         ties = exact[:-1] / 2 + exact[1:] / 2
-        values = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [65520, 1e30]], dtype="f4")
+        values = np.concatenate(
+            [exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [65520, 1e30]], dtype="f4"
+        )
         values = values[~(np.abs(values) < 1e-37)][None, :, None]  # Subnormal float32 may count as zero.
         expected = values.astype(dtype)
     found = jaxops.normalize(values, dtype=dtype, implementation=implementation)

@@ -63,10 +63,14 @@ def test_random_letterbox(seed, implementation):
     fill = random_images(rng, (3, images.shape[-1]), images.dtype)
     found, _ = jaxops.letterbox(images, size, crop=crops, fill=fill, **options, **model, implementation=implementation)
     for i in range(3):
-        assert_close(np.asarray(found)[i], reference.letterbox(images[i], size, fill[i], crop=crops[i], **options, **model))
+        assert_close(
+            np.asarray(found)[i], reference.letterbox(images[i], size, fill[i], crop=crops[i], **options, **model)
+        )
 
 
-@pytest.mark.parametrize(("source", "result"), [(np.float64, np.float64), (np.uint8, np.float64), (np.float64, np.float32)])
+@pytest.mark.parametrize(
+    ("source", "result"), [(np.float64, np.float64), (np.uint8, np.float64), (np.float64, np.float32)]
+)
 def test_float64(source, result, implementation, x64):
     rng = np.random.default_rng(0)
     image, options = random_images(rng, (31, 700, 3), source), {"method": "lanczos3", "mean": 0.3, "std": [1, 2, 3]}
@@ -169,4 +173,21 @@ def test_crops_and_flips_add_batch_axes(implementation):
 def test_more_images_than_a_grid_has_rows(kernel):
     images = random_images(np.random.default_rng(0), (70_001, 2, 2, 1), np.float32)
     assert_close(jaxops.resize(images, (1, 1), implementation=kernel), images.mean((1, 2), float, keepdims=True))
-    np.testing.assert_array_equal(jaxops.resize(images, (1, 1), method="nearest", implementation=kernel), images[:, 1:, 1:])
+    np.testing.assert_array_equal(
+        jaxops.resize(images, (1, 1), method="nearest", implementation=kernel), images[:, 1:, 1:]
+    )
+
+
+def test_offsets_past_2_to_the_31(kernel):
+    images = jnp.pad(jnp.full((1, 1, 1, 1), 200, np.uint8), [(2048, 0), (1023, 0), (1023, 0), (0, 0)])
+    expected = np.zeros((2049, 1, 1, 1))
+    expected[-1] = 200
+    for method in ("nearest", "linear"):
+        found = jaxops.resize(images, (1, 1), crop=[1023, 1023, 1024, 1024], method=method, implementation=kernel)
+        np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("shape", [(1, 2**20, 1), (2**20, 1, 1), (4320, 7680, 1)])
+def test_long_sums_keep_their_accuracy(shape, kernel):
+    found = jaxops.preprocess(np.full(shape, 251, np.uint8), (1, 1), implementation=kernel)
+    np.testing.assert_allclose(found, 251 / 255, atol=1e-4)

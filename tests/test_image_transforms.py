@@ -19,9 +19,20 @@ MEAN, STD = np.float32([0.4, 0.5, 0.6]), np.float32([[0.5, 1, 2], [3, 0.7, 1]])
 
 FUNCTIONS = {
     "normalize": lambda x, mean, std, **options: jaxops.normalize(x, mean, std, **options),
-    "planar": lambda x, mean, std, **options: jaxops.normalize(jaxops.to_tensor(x, dtype=x.dtype, **options), mean, std, **options),
+    "planar": lambda x, mean, std, **options: jaxops.normalize(
+        jaxops.to_tensor(x, dtype=x.dtype, **options), mean, std, **options
+    ),
     "preprocess": lambda x, mean, std, **options: jaxops.preprocess(
-        x, (5, 6), mean=mean, std=std, crop=CROPS, flip=FLIPS, method="cubic", dtype=x.dtype, channels_first=True, **options
+        x,
+        (5, 6),
+        mean=mean,
+        std=std,
+        crop=CROPS,
+        flip=FLIPS,
+        method="cubic",
+        dtype=x.dtype,
+        channels_first=True,
+        **options,
     ),
     "letterbox": lambda x, mean, std, **options: jaxops.letterbox(
         x, (6, 6), fill=mean**2, mean=mean, std=std, crop=CROPS, dtype=x.dtype, **options
@@ -56,7 +67,9 @@ def test_the_gradient_is_the_transposed_matrix(seed, implementation):
 @pytest.mark.parametrize(("inputs", "outputs"), [(4, 2), (2, 3), (6, 9), (12, 2)])
 def test_the_gradient_of_nearest_breaks_ties_as_its_values_do(inputs, outputs, implementation):
     for flip in (False, True):
-        resize = functools.partial(jaxops.resize, size=(1, outputs), flip=flip, method="nearest", implementation=implementation)
+        resize = functools.partial(
+            jaxops.resize, size=(1, outputs), flip=flip, method="nearest", implementation=implementation
+        )
         found = jax.jacrev(resize)(jnp.ones((1, inputs, 1))).reshape(outputs, inputs)
         np.testing.assert_array_equal(found, reference.matrix(inputs, outputs, "nearest", False)[:: -1 if flip else 1])
 
@@ -68,7 +81,9 @@ def test_gradients_across_layouts_and_dtypes(shape, source, result, implementati
     images, std = random_images(rng, shape, source), rng.uniform(0.5, 2, shape[-1]).astype(np.float32)
 
     def function(images, mean, std):
-        return jaxops.preprocess(images, mean=mean, std=std, dtype=result, channels_first=True, implementation=implementation)
+        return jaxops.preprocess(
+            images, mean=mean, std=std, dtype=result, channels_first=True, implementation=implementation
+        )
 
     cotangent = random_images(rng, shape, result)
     found = jax.vjp(function, images, np.float32(0.25), std)[1](jnp.moveaxis(cotangent, -1, 1))
@@ -142,6 +157,8 @@ def test_new_values_do_not_recompile():
     images = jnp.asarray(IMAGES)
     jaxops.preprocess(images, (4, 5), mean=[1, 2, 3], std=2, crop=CROPS, flip=FLIPS)
     jaxops.letterbox(images, (4, 5), fill=1, crop=CROPS)
+    jaxops.resize(images, (4, 5), flip=True)
     with jax.no_tracing():
+        jaxops.resize(images, (4, 5), flip=False)
         jaxops.preprocess(images, (4, 5), mean=[3, 2, 1.5], std=0.5, crop=CROPS + 1, flip=~FLIPS)
         jaxops.letterbox(images, (4, 5), fill=0.5, crop=CROPS + 1)

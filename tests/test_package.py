@@ -7,7 +7,9 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import jaxops
 
@@ -44,22 +46,32 @@ def test_source_without_kernels_says_what_to_run(tmp_path):
     assert "pip install -e ." in result.stderr
 
 
-def test_example(tmp_path):
+def test_detection_example(tmp_path):
     result = python(ROOT / "examples/detect.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert re.search(r"chelsea: kept \d+ of \d+ boxes\n  cat ", result.stdout)
     assert (tmp_path / "detections.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_benchmark_command(tmp_path):
-    result = python(ROOT / "benchmarks/run.py", "scattered 507", "--seconds=0", cwd=tmp_path)
+def test_augmentation_example(tmp_path):
+    result = python(ROOT / "examples/augment.py", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "bfloat16[4,8,224,224,3]" in result.stdout
+    grid = np.asarray(Image.open(tmp_path / "augmented.png"))
+    assert grid.shape == (4 * 224, 8 * 224, 3)
+    assert len({tile.tobytes() for row in np.split(grid, 4) for tile in np.split(row, 8, 1)}) == 32
+
+
+@pytest.mark.parametrize("case", ["scattered 507", "333x499"])
+def test_benchmark_command(case, tmp_path):
+    result = python(ROOT / "benchmarks/run.py", case, "--seconds=0", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     (table,) = (tmp_path / "benchmark-results").glob("*.md")
     assert "plain JAX" in table.read_text(encoding="utf-8")
     assert table.with_suffix(".png").exists()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/boxes.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/boxes.md", "docs/images.md"])
 def test_snippets(page, tmp_path):
     """A comment after a print is its output."""
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))

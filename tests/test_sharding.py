@@ -37,31 +37,78 @@ def gradient(boxes, scores, thresholds, **options):
     return jax.grad(lambda b: (single(b, scores, thresholds, **options).boxes ** 2).sum())(boxes)
 
 
+IMAGES = workloads.photos(8, 11, 14, 3)
+CROPS = workloads.crop_boxes(8, 11, 14)
+MEAN = np.float32([0.4, 0.5, 0.6])
+
+
+def augmented(images, crops, stds, **options):
+    flips = crops[..., 0] % 2 == 0
+    return jaxops.preprocess(images, (5, 6), mean=MEAN, std=stds[..., None], crop=crops, flip=flips, **options)
+
+
+def crops_of_a_shared_image(images, crops, stds, **options):
+    return jaxops.resize(IMAGES[0], (5, 6), crop=crops, method="nearest", **options)
+
+
+def letterboxed(images, crops, stds, **options):
+    result, placement = jaxops.letterbox(images, (5, 6), crop=crops, channels_first=True, **options)
+    return result, placement, placement.to_source(BOXES[0])
+
+
+def image_gradients(images, crops, stds, **options):
+    def loss(images, stds):
+        small = jaxops.letterbox(images, (5, 6), crop=crops, fill=stds, std=stds, **options)[0]
+        return (jaxops.normalize(jaxops.to_tensor(small, **options), stds * MEAN[None], stds, **options) ** 2).sum()
+
+    return jax.grad(loss, (0, 1))(images.astype(np.float32), stds[..., None])
+
+
 def cpu_mesh(shape, names, axis_type):
     return jax.make_mesh(shape, names, (axis_type,) * len(shape), devices=jax.devices("cpu"))
 
 
-def check(function, sharded_function, mesh, spec, inputs=(BOXES, SCORES, THRESHOLDS)):
+def check(function, sharded_function, mesh, spec, inputs=(BOXES, SCORES, THRESHOLDS), tolerance=0):
     expected = function(*inputs)
     with jax.set_mesh(mesh):
         inputs = jax.device_put(inputs, NamedSharding(mesh, spec))
         compiled = jax.jit(sharded_function).lower(*inputs).compile()
         for found in (compiled(*inputs), sharded_function(*inputs)):
             for result, wanted in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-                np.testing.assert_array_equal(result, wanted)
+                np.testing.assert_allclose(result, wanted, rtol=tolerance, atol=tolerance)
                 assert result.sharding.is_equivalent_to(NamedSharding(mesh, spec), result.ndim)
     assert "all-gather" not in compiled.as_text()
+
+
+def check_one_axis(mode, function, **options):
+    mesh = cpu_mesh((8,), ("data",), AxisType.Auto if mode == "auto" else AxisType.Explicit)
+    sharded = (
+        jax.jit(jax.shard_map(function, in_specs=P("data"), out_specs=P("data"))) if mode == "shard_map" else function
+    )
+    check(function, sharded, mesh, P("data"), **options)
 
 
 @pytest.mark.parametrize("implementation", ["native", "xla"])
 @pytest.mark.parametrize("function", [single, multiclass, rows, mapped_over_shared_boxes, gradient])
 @pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
-def test_one_axis(mode, function, implementation):
-    mesh = cpu_mesh((8,), ("data",), AxisType.Auto if mode == "auto" else AxisType.Explicit)
-    function = sharded = functools.partial(function, implementation=implementation)
-    if mode == "shard_map":
-        sharded = jax.jit(jax.shard_map(function, in_specs=P("data"), out_specs=P("data")))
-    check(function, sharded, mesh, P("data"))
+def test_boxes(mode, function, implementation):
+    check_one_axis(mode, functools.partial(function, implementation=implementation))
+
+
+@pytest.mark.parametrize("implementation", ["native", "xla"])
+@pytest.mark.parametrize("function", [augmented, crops_of_a_shared_image, letterboxed, image_gradients])
+@pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
+def test_images(mode, function, implementation):
+    function = functools.partial(function, implementation=implementation)
+    check_one_axis(mode, function, inputs=(IMAGES, CROPS, THRESHOLDS), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_shared_statistics_sum_their_gradients_over_the_shards(axis_type):
+    gradient = jax.jit(jax.grad(lambda mean, x: (jaxops.preprocess(x, (5, 6), mean=mean, std=2 * mean) ** 2).sum()))
+    expected, mesh = gradient(MEAN, IMAGES), cpu_mesh((8,), ("data",), axis_type)
+    with jax.set_mesh(mesh):
+        np.testing.assert_allclose(gradient(MEAN, jax.device_put(IMAGES, P("data"))), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ its transpose is the same primitive with the layouts and dtypes exchanged.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,6 +32,7 @@ class Options:
     divide_by_255: bool = False
 
 
+@functools.partial(jax.jit, static_argnums=(3, 4))
 def affine(
     images: jax.Array,
     mean: jax.Array | float,

@@ -42,7 +42,7 @@ def normalize(
     std = arguments.per_channel("std", std, images, result_dtype)
     axis = _infer_channel_axis(images, mean, std) if channel_axis is None else _channel_axis(channel_axis, images)
     arguments.check_channels(images, axis, mean=mean, std=std)
-    return _normalize(images, mean, std, affine.Options(result_dtype, axis == -3, axis == -3), implementation)
+    return affine.affine(images, mean, std, affine.Options(result_dtype, axis == -3, axis == -3), implementation)
 
 
 def to_tensor(
@@ -60,9 +60,6 @@ def to_tensor(
     """
     options = affine.Options(_arguments.float_dtype("dtype", dtype), planar_result=True, divide_by_255=True)
     return _to_tensor(arguments.images(images, "floats or integers"), options, implementation)
-
-
-_normalize = jax.jit(affine.affine, static_argnums=(3, 4))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))

@@ -28,7 +28,8 @@ def clip(region: jax.Array, size: tuple[int, int]) -> jax.Array:
 def contains(region: jax.Array, size: tuple[int, int]) -> jax.Array:
     """(..., height, width) bools: which pixels of an image of `size` lie in `region`."""
     x1, y1, x2, y2 = (region[..., i, None, None] for i in range(4))
-    y, x = (with_rank(i, x1.ndim) for i in jnp.indices(size, jnp.int32, sparse=True))
+    y, x = (with_rank(jnp.arange(side, dtype=jnp.int32), x1.ndim) for side in size)
+    y = y.mT
     return (x >= x1) & (x < x2) & (y >= y1) & (y < y2)
 
 

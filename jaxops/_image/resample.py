@@ -152,14 +152,15 @@ def _plain(
     *,
     options: Options,
 ) -> list[jax.Array]:
-    source_region = regions.clip(source_region, image.shape[:2])
+    source_size = (image.shape[0], image.shape[1])
+    source_region = regions.clip(source_region, source_size)
     result_region = regions.clip(result_region, options.size)
     has_source = (regions.start_and_extent(source_region)[1] > 0).all()
     inside = (regions.contains(result_region, options.size) & has_source)[..., None]
-    ends = [resample_plain.End(image.shape[:2], source_region), resample_plain.End(options.size, result_region)]
-    scaling = resample_plain.Scaling(
-        *(ends[::-1] if options.adjoint else ends), flip, options.radius, options.antialias, options.letterboxed
-    )
+    source, result = resample_plain.End(source_size, source_region), resample_plain.End(options.size, result_region)
+    if options.adjoint:
+        source, result = result, source
+    scaling = resample_plain.Scaling(source, result, flip, options.radius, options.antialias, options.letterboxed)
 
     if 0 in (*image.shape, *options.size):
         values = jnp.zeros((*options.size, image.shape[2]), image.dtype if options.copy else std.dtype)

@@ -15,7 +15,7 @@ from jax.core import max_dim, min_dim
 
 from jaxops._image import regions
 
-_UNROLLED_TAPS = 8
+_UNROLLED_TAPS = 4
 
 
 class End(NamedTuple):
@@ -111,7 +111,8 @@ class Scaling:
         used = inside[None] & (pixels < inputs) & jnp.where(copies, tap == 0, distance < self.radius * unit)
         weights = jnp.where(used, jnp.where(copies, 1, _filter(distance, unit, self.radius, dtype)), 0)
         weights /= jnp.where(inside, weights.sum(0), 1)[None]
-        return _Taps(jnp.minimum(source_start + pixels, self.source.size[axis] - 1), weights, used)
+        pixels = jnp.minimum(source_start + pixels, self.source.size[axis] - 1)
+        return lax.optimization_barrier(_Taps(pixels, weights, used))  # Or XLA computes them again for every value.
 
 
 def _filter(distance: jax.Array, unit: jax.Array, radius: int, dtype: Any) -> jax.Array:

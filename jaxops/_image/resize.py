@@ -48,7 +48,7 @@ def resize(
         raise TypeError(f"images must hold bools or numbers of whole bytes, got dtype {images.dtype}")
     dtype = jax.dtypes.canonicalize_dtype(images.dtype)
     options = _options(_size(size), dtype, method, antialias, copy=copy)
-    return _resize(images, *_crop_and_flip(images, crop, flip), None, options, implementation)
+    return _resize(images, *_crop_and_flip(images, crop, flip), {}, options, implementation)
 
 
 def preprocess(
@@ -89,6 +89,9 @@ def preprocess(
     result_size = (images.shape[-3], images.shape[-2]) if size is None else _size(size)
     options = _options(result_size, result_dtype, method, antialias, **_model_input(images, channels_first))
     statistics = _per_channel(images, result_dtype, mean=mean, std=std)
+    if crop is None and flip is False and result_size == images.shape[-3:-1]:
+        unscaled = affine.Options(result_dtype, False, options.planar_result, options.divide_by_255)
+        return affine.affine(images, statistics["mean"], statistics["std"], unscaled, implementation)
     return _resize(images, *_crop_and_flip(images, crop, flip), statistics, options, implementation)
 
 
@@ -125,29 +128,20 @@ def letterbox(
     if fill is None:
         fill = _GREY if images.dtype == jnp.uint8 else _GREY / 255
     constants = _per_channel(images, result_dtype, fill=fill, mean=mean, std=std)
-    return _letterbox(images, _crop_and_flip(images, crop, False)[0], constants, options, implementation)
+    return _letterbox(images, _crop(images, crop), constants, options, implementation)
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
 def _resize(
     images: jax.Array,
     crop: jax.Array | None,
-    flip: jax.Array | None,
-    statistics: dict[str, jax.Array] | None,
+    flip: jax.Array,
+    statistics: dict[str, jax.Array],
     options: resample.Options,
     implementation: Implementation,
 ) -> jax.Array:
-    if statistics and crop is None and flip is None and options.size == images.shape[-3:-1]:
-        unscaled = affine.Options(options.dtype, False, options.planar_result, options.divide_by_255)
-        return affine.affine(images, statistics["mean"], statistics["std"], unscaled, implementation)
-    return resample.resample(
-        images,
-        options,
-        implementation,
-        source_region=None if crop is None else _as_int32(crop),
-        flip=False if flip is None else flip,
-        **statistics or {},
-    )
+    source = None if crop is None else _as_int32(crop)
+    return resample.resample(images, options, implementation, source_region=source, flip=flip, **statistics)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
@@ -201,21 +195,23 @@ def _per_channel(images: Array, dtype: np.dtype[Any], **given: ArrayLike) -> dic
     return checked
 
 
-def _crop_and_flip(images: Array, crop: ArrayLike | None, flip: ArrayLike) -> tuple[Array | None, Array | None]:
-    """None for each that was left out."""
-    batches = {"images": images.shape[:-3]}
-    corners = mirrored = None
-    if crop is not None:
-        corners = _arguments.array("crop", crop, "integers")
-        if corners.shape[-1:] != (4,):
-            raise ValueError(f"crop must have shape (..., 4), for x1, y1, x2, y2, got {corners.shape}")
-        if isinstance(corners, np.ndarray):  # Before jit, which would wrap 64-bit values.
-            corners = _as_int32(corners)
-        batches["crop"] = corners.shape[:-1]
-    if flip is not False:
-        mirrored = _arguments.array("flip", flip, "bools")
-        batches["flip"] = mirrored.shape
-    _arguments.broadcast_batches(**batches)
+def _crop(images: Array, crop: ArrayLike | None) -> Array | None:
+    if crop is None:
+        return None
+    corners = _arguments.array("crop", crop, "integers")
+    if corners.shape[-1:] != (4,):
+        raise ValueError(f"crop must have shape (..., 4), for x1, y1, x2, y2, got {corners.shape}")
+    _arguments.broadcast_batches(images=images.shape[:-3], crop=corners.shape[:-1])
+    return _as_int32(corners) if isinstance(corners, np.ndarray) else corners  # jit would wrap 64-bit values.
+
+
+def _crop_and_flip(images: Array, crop: ArrayLike | None, flip: ArrayLike) -> tuple[Array | None, Array]:
+    corners = _crop(images, crop)
+    if isinstance(flip, bool):
+        return corners, _arguments.numbers("flip", int(flip), np.dtype(bool), images)
+    mirrored = _arguments.array("flip", flip, "bools")
+    cropped = {} if corners is None else {"crop": corners.shape[:-1]}
+    _arguments.broadcast_batches(images=images.shape[:-3], **cropped, flip=mirrored.shape)
     return corners, mirrored
 
 

@@ -59,10 +59,12 @@ inline NmsProblem unpack_nms(const Buffers& buffers, const NmsOptions& options) 
   problem.iou_threshold = batched(buffers.operand(2), batch);
   problem.score_threshold = batched(buffers.operand(3), batch);
   for (size_t i = 4; i < buffers.operands.size(); ++i) {
-    (buffers.operand(i).element_type() == ffi::PRED ? problem.valid : problem.classes) = batched(buffers.operand(i), batch);
+    (buffers.operand(i).element_type() == ffi::PRED ? problem.valid : problem.classes) =
+        batched(buffers.operand(i), batch);
   }
-  problem.results = {buffers.result(0).untyped_data(), buffers.result(1).untyped_data(), buffers.result(2).typed_data<int32_t>(),
-                     buffers.result(3).typed_data<int32_t>(), buffers.result(4).typed_data<int32_t>()};
+  problem.results = {buffers.result(0).untyped_data(), buffers.result(1).untyped_data(),
+                     buffers.result(2).typed_data<int32_t>(), buffers.result(3).typed_data<int32_t>(),
+                     buffers.result(4).typed_data<int32_t>()};
   return problem;
 }
 

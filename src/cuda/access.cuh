@@ -34,7 +34,8 @@ struct alignas(std::min<size_t>(16, sizeof(T) * kCount)) Pack {
 
  private:
   static constexpr int kWordBytes = std::min<size_t>(16, sizeof(values)), kWords = sizeof(values) / kWordBytes;
-  using Word = std::tuple_element_t<std::countr_zero<unsigned>(kWordBytes), std::tuple<uint8_t, uint16_t, uint32_t, uint2, uint4>>;
+  using Word = std::tuple_element_t<std::countr_zero<unsigned>(kWordBytes),
+                                    std::tuple<uint8_t, uint16_t, uint32_t, uint2, uint4>>;
 
   struct Words {
     Word words[kWords];

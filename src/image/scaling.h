@@ -15,7 +15,9 @@ struct Interval {
   int32_t first, count;
 
   JAXOPS_SHARED int32_t end() const { return first + count; }
-  JAXOPS_SHARED bool contains(int32_t i) const { return static_cast<uint32_t>(i - first) < static_cast<uint32_t>(count); }
+  JAXOPS_SHARED bool contains(int32_t i) const {
+    return static_cast<uint32_t>(i - first) < static_cast<uint32_t>(count);
+  }
 
   JAXOPS_SHARED Interval operator&(Interval other) const {
     int32_t start = greater(first, other.first);

@@ -77,12 +77,8 @@ void launch(const NmsProblem& problem, Scratch scratch, cudaStream_t stream) {
 
   cudaLaunchAttribute cooperative{cudaLaunchAttributeCooperative};
   cooperative.val.cooperative = blocks > 1;
-  cudaLaunchConfig_t config{batch_grid(blocks, problem.images),
-                            dim3(warps * kWarpSize),
-                            shared_bytes,
-                            stream,
-                            &cooperative,
-                            1};
+  cudaLaunchConfig_t config{
+      batch_grid(blocks, problem.images), dim3(warps * kWarpSize), shared_bytes, stream, &cooperative, 1};
   check(cudaLaunchKernelEx(&config, kernel, problem, space));
 }
 
@@ -90,9 +86,8 @@ void launch(const NmsProblem& problem, Scratch scratch, cudaStream_t stream) {
 
 void nms(const NmsProblem& problem, Scratch scratch, cudaStream_t stream) {
   if (problem.images == 0) return;
-  visit_nms_types(problem.layout, [&](auto real, auto score) {
-    launch<decltype(real), decltype(score)>(problem, scratch, stream);
-  });
+  visit_nms_types(problem.layout,
+                  [&](auto real, auto score) { launch<decltype(real), decltype(score)>(problem, scratch, stream); });
 }
 
 }  // namespace jaxops::cuda

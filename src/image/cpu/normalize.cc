@@ -10,6 +10,7 @@ namespace {
 
 constexpr int64_t kBlockValues = 1536;
 constexpr int64_t kValuesPerTask = 1 << 16;
+constexpr int64_t kPrefetchBytes = 2048;
 
 template <int64_t kChannels, class Word>
 void reorder(const Word* __restrict from, Word* __restrict to, int64_t pixels, int64_t channels, int64_t plane,
@@ -43,8 +44,7 @@ void reorder(const void* from, void* to, int value_bytes, int64_t pixels, int64_
 template <class Real>
 class BlockNormalizer {
  public:
-  BlockNormalizer(const NormalizeProblem& problem, int64_t block_pixels)
-      : problem_(problem) {
+  BlockNormalizer(const NormalizeProblem& problem, int64_t block_pixels) : problem_(problem) {
     int64_t values = block_pixels * problem.channels;
     means_.resize(problem.planar_result ? problem.channels : values + kLanes<Real>);
     gains_.resize(means_.size());
@@ -57,8 +57,9 @@ class BlockNormalizer {
     const char* source = problem_.source.item<char>(image);
     source += first * (problem_.planar_source ? 1 : channels) * source_bytes;
     int64_t plane = problem_.pixels;
+    const char* upcoming = source + kPrefetchBytes;
     if (problem_.planar_source != problem_.planar_result) {
-      if (problem_.planar_result) plane = pixels;
+      if (problem_.planar_result) plane = pixels, upcoming = source + pixels * channels * source_bytes;
       reorder(source, reordered_.data(), source_bytes, pixels, channels, plane, problem_.planar_source);
       source = reinterpret_cast<const char*>(reordered_.data());
     }
@@ -67,11 +68,12 @@ class BlockNormalizer {
       auto statistics = [means = means_.data(), gains = gains_.data()](int64_t i) {
         return std::pair{load(means + i), load(gains + i)};
       };
-      return convert(source, (image * problem_.pixels + first) * channels, pixels * channels, statistics);
+      return convert(source, upcoming, (image * problem_.pixels + first) * channels, pixels * channels, statistics);
     }
     for (int64_t c = 0; c < channels; ++c) {
       auto statistics = [both = std::pair{splat(means_[c]), splat(gains_[c])}](int64_t) { return both; };
-      convert(source + c * plane * source_bytes, (image * channels + c) * problem_.pixels + first, pixels, statistics);
+      const int64_t start = c * plane * source_bytes;
+      convert(source + start, upcoming + start, (image * channels + c) * problem_.pixels + first, pixels, statistics);
     }
   }
 
@@ -88,16 +90,17 @@ class BlockNormalizer {
     }
   }
 
-  // Normalizes `count` neighbouring values into the result, from its value `offset` on.
+  // Normalizes `count` neighbouring values into the result, from its value `offset` on. Meanwhile it fetches as many
+  // `upcoming` ones.
   template <class Statistics>
-  void convert(const void* source, int64_t offset, int64_t count, Statistics statistics) {
+  void convert(const void* source, const void* upcoming, int64_t offset, int64_t count, Statistics statistics) {
     const bool narrows = size_of(problem_.result_type) != sizeof(Real);
     const int64_t step = narrows ? kBlockValues : count;
     alignas(kVectorBytes) Real wide[kBlockValues];
     for (int64_t first = 0; first < count; first += step) {
       int64_t length = std::min(step, count - first);
       visit_pixel<Real>(problem_.source_type, [&]<class Pixel>(Pixel) {
-        normalize_values(static_cast<const Pixel*>(source),
+        normalize_values(static_cast<const Pixel*>(source), static_cast<const Pixel*>(upcoming),
                          narrows ? wide : static_cast<Real*>(problem_.result) + offset, first, length, statistics);
       });
       if (!narrows) return;
@@ -108,7 +111,8 @@ class BlockNormalizer {
   }
 
   template <class Pixel, class Statistics>
-  void normalize_values(const Pixel* source, Real* result, int64_t first, int64_t count, Statistics statistics) const {
+  void normalize_values(const Pixel* source, const Pixel* upcoming, Real* result, int64_t first, int64_t count,
+                        Statistics statistics) const {
     const Normalizer<Real> normalizer(problem_.divide_by_255);
     auto normalized = [&](Vector<Real> values, int64_t i) {
       auto [mean, gain] = statistics(first + i);
@@ -116,7 +120,11 @@ class BlockNormalizer {
     };
     source += first;
     int64_t i = 0;
-    for (; i + kLanes<Real> <= count; i += kLanes<Real>) store(result + i, normalized(load_pixels<Real>(source + i), i));
+    for (; i + kLanes<Real> <= count; i += kLanes<Real>) {
+      __builtin_prefetch(upcoming + first + i);
+      __builtin_prefetch(result + i + kPrefetchBytes / sizeof(Real), 1);
+      store(result + i, normalized(load_pixels<Real>(source + i), i));
+    }
     if (i < count) store_pixels<Real>(result + i, normalized(load_pixels<Real>(source + i, count - i), i), count - i);
   }
 
@@ -139,10 +147,10 @@ void normalize(const NormalizeProblem& given, const Threads& threads) {
   if (problem.is_uniform() && !problem.planar_source && !problem.planar_result) {
     problem.pixels *= std::exchange(problem.images, 1);
   }
-  // Planes are written one after another, in runs that are long enough for the prefetcher.
-  int64_t block_pixels = !problem.planar_result  ? ceil_div(kBlockValues, problem.channels)
-                         : problem.planar_source ? 8 * kBlockValues
-                                                 : std::max<int64_t>(64, 4 * kBlockValues / problem.channels);
+  // Planes that need no reordering need no buffer, so their runs can be longer.
+  int64_t block_pixels = ceil_div(kBlockValues, problem.channels);
+  if (problem.planar_source != problem.planar_result) block_pixels = std::max<int64_t>(block_pixels, 64);
+  if (problem.planar_source && problem.planar_result) block_pixels = 8 * kBlockValues;
   block_pixels = std::min(block_pixels >= 64 ? block_pixels / 64 * 64 : block_pixels, problem.pixels);
   const int64_t blocks = ceil_div(problem.pixels, block_pixels);
   const int64_t grain = kValuesPerTask / (block_pixels * problem.channels);

@@ -20,7 +20,8 @@ inline Vector<Real> load_pixels(const Pixel* pixels) {
     using Integers = Vector<int32_t>;
     auto* words = reinterpret_cast<const __m256i_u*>(pixels);
     auto* bytes = reinterpret_cast<const __m128i_u*>(pixels);
-    if constexpr (kByte) return __builtin_convertvector(Integers(_mm512_maskz_cvtepu8_epi32(-1, *bytes)), Vector<float>);
+    if constexpr (kByte)
+      return __builtin_convertvector(Integers(_mm512_maskz_cvtepu8_epi32(-1, *bytes)), Vector<float>);
     if constexpr (kHalf) return _mm512_maskz_cvtph_ps(-1, *words);
     if constexpr (kBrain) return Vector<float>(Integers(_mm512_maskz_cvtepu16_epi32(-1, *words)) << 16);
 #elif defined(__AVX2__)

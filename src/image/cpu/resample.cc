@@ -7,7 +7,7 @@
 namespace jaxops::cpu::JAXOPS_ISA {
 namespace {
 
-constexpr int64_t kTileValues = 2048;  // In a row of a tile, in the source or the result.
+constexpr int64_t kTileValues = 4096;  // In a row of a tile, in the source or the result.
 constexpr int64_t kValuesPerTask = 1 << 15;
 
 // The Taps of every image. Images with the same geometry share them.
@@ -96,8 +96,8 @@ void copy_nearest(const ResampleProblem& problem, const Threads& threads) {
       } else if (!starts && down.firsts[y] == down.firsts[y - 1]) {
         std::memcpy(result, result - row_bytes, row_bytes);
       } else {
-        copy(problem.source.item<char>(image) + down.firsts[y] * bytes * problem.source_size[kX], result,
-             across.firsts, width, bytes);
+        copy(problem.source.item<char>(image) + down.firsts[y] * bytes * problem.source_size[kX], result, across.firsts,
+             width, bytes);
       }
     }
   });
@@ -107,7 +107,8 @@ void copy_nearest(const ResampleProblem& problem, const Threads& threads) {
 
 void resample(const ResampleProblem& problem, const Threads& threads) {
   if (problem.copied_bytes) return copy_nearest(problem, threads);
-  visit_compute_type(problem.source_type, problem.result_type, [&]<class Real>(Real) { filter<Real>(problem, threads); });
+  visit_compute_type(problem.source_type, problem.result_type,
+                     [&]<class Real>(Real) { filter<Real>(problem, threads); });
 }
 
 }  // namespace jaxops::cpu::JAXOPS_ISA

@@ -28,17 +28,11 @@ class TileFilter {
   void run(Interval columns, Interval rows) {
     if (!(rows & down_.result).count) return pad(columns, rows);
     Interval span = across_.span(columns);
-    grow(filtered_, int64_t{span.count} * problem_.channels + kStrip);
+    grow(filtered_, int64_t{span.count} * problem_.channels + kRows);
     grow(finished_, int64_t{columns.count} * problem_.channels + kRows);
-    visit_byte_or_float<Real>(problem_.source_type, [&]<class Pixel>(Pixel) {
-      filter_down<Pixel>(span, rows);
-      constexpr bool kBytes = std::is_same_v<Pixel, uint8_t>;
-      int c = 0;
-      for (; c + 4 <= problem_.channels; c += 4) filter_across<4, kBytes>(c, span, columns, rows);
-      if (problem_.channels - c == 3) filter_across<3, kBytes>(c, span, columns, rows);
-      if (problem_.channels - c == 2) filter_across<2, kBytes>(c, span, columns, rows);
-      if (problem_.channels - c == 1) filter_across<1, kBytes>(c, span, columns, rows);
-    });
+    visit_byte_or_float<Real>(problem_.source_type, [&]<class Pixel>(Pixel) { filter_down<Pixel>(span, rows); });
+    problem_.source_type == PixelType::kUint8 ? filter_across<true>(span, columns, rows)
+                                              : filter_across<false>(span, columns, rows);
     visit_byte_or_float<Real>(problem_.result_type, [&]<class Pixel>(Pixel) { write<Pixel>(columns, rows); });
   }
 
@@ -59,12 +53,14 @@ class TileFilter {
     const Pixel* image = problem_.source.item<Pixel>(image_);
     struct Row {
       const Pixel* source;
-      const Real* weights;
-      int taps;
+      const Real *weights, *weights_end;  // Without the zeros that pad the window.
     } band[kRows] = {};
     for (int r = 0; r < rows.count; ++r) {
       if (int y = rows.first + r; down_.result.contains(y)) {
-        band[r] = {image + down_.first(y) * pitch + start, down_.weights_of(y), down_.count};
+        Row row{image + down_.first(y) * pitch + start, down_.weights_of(y), down_.weights_of(y) + down_.count};
+        while (row.weights < row.weights_end && row.weights_end[-1] == 0) --row.weights_end;
+        while (row.weights < row.weights_end && row.weights[0] == 0) ++row.weights, row.source += pitch;
+        band[r] = row;
       }
     }
 
@@ -72,11 +68,15 @@ class TileFilter {
       Column sums[kVectors][kRows];
       for (int r = 0; r < kRows; ++r) {
         Column sum[kVectors] = {};
-        for (int tap = 0; tap < band[r].taps; ++tap) {
-          const Real weight = band[r].weights[tap];
-          if (weight == 0) continue;
-          const Pixel* source = band[r].source + tap * pitch + first;
-          for (int v = 0; v < kVectors; ++v) sum[v] += weight * load_at(source + v * kRows);
+        const Pixel* source = band[r].source;
+        for (const Real* tap = band[r].weights; tap < band[r].weights_end; ++tap, source += pitch) {
+          const Real weight = *tap;
+          if (!std::is_same_v<Pixel, uint8_t> && weight == 0) continue;
+          // A band reads more rows than the processor's own prefetcher follows.
+          for (size_t line = 0; line < kVectors * kRows * sizeof(Pixel); line += 64) {
+            __builtin_prefetch(reinterpret_cast<const char*>(source + first + kStrip) + 128 + line, 0, 2);
+          }
+          for (int v = 0; v < kVectors; ++v) sum[v] += weight * load_at(source + first + v * kRows);
         }
         for (int v = 0; v < kVectors; ++v) sums[v][r] = sum[v];
       }
@@ -94,9 +94,24 @@ class TileFilter {
     for (; i < values; i += kRows) strip.template operator()<1>(std::min(i, values - kRows), whole);
   }
 
+  template <bool kBytes>
+  void filter_across(Interval span, Interval columns, Interval rows) {
+    int c = 0;
+    for (; c + 4 <= problem_.channels; c += 4) filter_channels<4, kBytes>(c, span, columns, rows);
+    if (problem_.channels - c == 3) filter_channels<3, kBytes>(c, span, columns, rows);
+    if (problem_.channels - c == 2) filter_channels<2, kBytes>(c, span, columns, rows);
+    if (problem_.channels - c == 1) filter_channels<1, kBytes>(c, span, columns, rows);
+  }
+
+  // On their bits, because compilers find the minimum and maximum instructions only for integers.
+  static Column clamp_to_bytes(Column values) {
+    using Bits = decltype(values < values);
+    return Column(clamp(Bits(values), Bits{}, Bits(splat<Real>(255))));
+  }
+
   // For kChannels channels from `channel` on.
   template <int kChannels, bool kBytes>
-  void filter_across(int channel, Interval span, Interval columns, Interval rows) {
+  void filter_channels(int channel, Interval span, Interval columns, Interval rows) {
     const int64_t channels = problem_.channels;
     const int64_t pixel_step = problem_.planar_result ? 1 : channels;
     const int64_t channel_step = problem_.planar_result ? columns.count : 1;
@@ -120,7 +135,7 @@ class TileFilter {
           for (int c = 0; c < kChannels; ++c) sum[c] += weights[tap] * source[c];
         }
         for (int c = 0; c < kChannels; ++c) {
-          if (kBytes) sum[c] = clamp(sum[c], Column{}, splat<Real>(255));
+          if (kBytes) sum[c] = clamp_to_bytes(sum[c]);
           if (has_padding) sum[c] = padding != 0 ? splat(constants[c].fill) : sum[c];
         }
       } else {
@@ -153,7 +168,10 @@ class TileFilter {
         Column square[kRows];
         transpose<Real>(finished + first, square);
         if (rows.count == kRows && values >= kRows) {
-          for (int r = 0; r < kRows; ++r) store_pixels<Real>(result + r * pitch + first, square[r]);
+          for (int r = 0; r < kRows; ++r) {
+            __builtin_prefetch(result + r * pitch + first + 256 / sizeof(Pixel), 1);
+            store_pixels<Real>(result + r * pitch + first, square[r]);
+          }
         } else {
           write_part(square, result + first, pitch, rows.count, std::min<int64_t>(values, kRows));
         }

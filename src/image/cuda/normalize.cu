@@ -8,12 +8,15 @@
 namespace jaxops::cuda {
 namespace {
 
-static int knob(const char* name, int otherwise) { const char* v = getenv(name); return v ? atoi(v) : otherwise; }
+static int knob(const char* name, int otherwise) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : otherwise;
+}
 constexpr int kThreads = 256;
 
 // How many rounds of work each block should do: enough to pay for its set-up, while the blocks still fill the device.
 int64_t rounds_per_block(int64_t rounds) {
-  return clamp<int64_t>(rounds / (multiprocessors() * knob("FILL", 8)), 1, knob("ROUNDS", 4));
+  return clamp<int64_t>(rounds / (multiprocessors() * knob("FILL", 8)), 1, knob("ROUNDS", 2));
 }
 
 // A uniform batch, an image or a plane, as a matrix whose rows all have the same channel in each column.
@@ -84,7 +87,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 5 : 1)
 
 template <class Real>
 void launch(NormalizeProblem problem, cudaStream_t stream) {
-  Matrix matrix{.values = problem.pixels * problem.channels, .run = problem.planar_source ? problem.pixels : 1, .per_image = 1};
+  Matrix matrix{
+      .values = problem.pixels * problem.channels, .run = problem.planar_source ? problem.pixels : 1, .per_image = 1};
   int64_t period = matrix.run * problem.channels;
   if (matrix.run >= 4 * kThreads * kPackValues) {
     matrix.values = matrix.run, matrix.per_image = problem.channels, period = 1;
@@ -115,7 +119,8 @@ void launch(NormalizeProblem problem, cudaStream_t stream) {
 
 void normalize(const NormalizeProblem& problem, cudaStream_t stream) {
   if (problem.planar_source != problem.planar_result) return normalize_and_transpose(problem, stream);
-  visit_compute_type(problem.source_type, problem.result_type, [&]<class Real>(Real) { launch<Real>(problem, stream); });
+  visit_compute_type(problem.source_type, problem.result_type,
+                     [&]<class Real>(Real) { launch<Real>(problem, stream); });
   check(cudaGetLastError());
 }
 

@@ -7,7 +7,6 @@
 namespace jaxops::cuda {
 namespace {
 
-
 constexpr int kThreads = 128;
 
 struct TableLaunch {
@@ -24,7 +23,8 @@ __global__ void __launch_bounds__(kThreads)
   const Axis axis = blockIdx.x < launch.blocks_across ? kX : kY;
   Scaling scaling = problem.scaling(image, axis);
   if (launch.totals_only) scaling = scaling.forward();
-  const Taps<Real> taps = problem.taps<Real>(scratch.item(image) + Plan<Real>::kBytes, axis, scaling, WeightOrder::kByTap);
+  const Taps<Real> taps =
+      problem.taps<Real>(scratch.item(image) + Plan<Real>::kBytes, axis, scaling, WeightOrder::kByTap);
 
   const int block = axis == kX ? blockIdx.x : blockIdx.x - launch.blocks_across;
   const int lanes = axis == kX ? launch.lanes[kX] : launch.lanes[kY], thread = block * kThreads + threadIdx.x;
@@ -51,13 +51,18 @@ __global__ void __launch_bounds__(kThreads)
     plan.mean = problem.mean.item<Real>(image);
     plan.std = problem.std.item<Real>(image);
     plan.source = problem.source.item(image);
-    plan.result = static_cast<char*>(problem.result) + image * problem.result_size[kX] * problem.result_size[kY] * pixel_bytes;
+    plan.result =
+        static_cast<char*>(problem.result) + image * problem.result_size[kX] * problem.result_size[kY] * pixel_bytes;
   }
 }
 
 // The Scaling of a whole image, by which the host sizes its launches.
 Scaling uncropped(const ResampleProblem& problem, Axis axis) {
-  return {{0, problem.source_size[axis]}, {0, problem.result_size[axis]}, problem.filter, problem.antialias, false,
+  return {{0, problem.source_size[axis]},
+          {0, problem.result_size[axis]},
+          problem.filter,
+          problem.antialias,
+          false,
           problem.adjoint};
 }
 
@@ -71,7 +76,8 @@ void tabulate(const ResampleProblem& problem, Scratch scratch, bool totals_only,
     blocks[axis] = greater(ceil_div(round_up(scaling.result.count, kEntryGroup) * launch.lanes[axis], kThreads), 1);
   }
   launch.blocks_across = blocks[kX];
-  table_kernel<Real><<<batch_grid(blocks[kX] + blocks[kY], problem.images), kThreads, 0, stream>>>(problem, scratch, launch);
+  table_kernel<Real>
+      <<<batch_grid(blocks[kX] + blocks[kY], problem.images), kThreads, 0, stream>>>(problem, scratch, launch);
 }
 
 template <class Real, class Pixel, int kWidth>
@@ -110,10 +116,13 @@ void filter(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream
   const dim3 grid = batch_grid(ceil_div(tiles, tiles_per_block), problem.images);
   visit_byte_or_float<Real>(problem.source_type, [&]<class Pixel>(Pixel) {
     // Packs need every row to start on a whole one, and every pixel too if tiles split them.
-    constexpr int kNarrow = sizeof(Real) == 4 ? 4 : 1, kWide = sizeof(Real) == 4 && sizeof(Pixel) == 1 ? kWidestPack : kNarrow;
+    constexpr int kNarrow = sizeof(Real) == 4 ? 4 : 1,
+                  kWide = sizeof(Real) == 4 && sizeof(Pixel) == 1 ? kWidestPack : kNarrow;
     const int unit = problem.channels > kTileChannels ? problem.channels : problem.source_size[kX] * problem.channels;
     auto fits = [&](int width) { return unit % width == 0 && Pack<char, 16>::fits(problem.source.data); };
-    auto kernel = fits(kWide) ? filter_kernel<Real, Pixel, kWide> : fits(kNarrow) ? filter_kernel<Real, Pixel, kNarrow> : filter_kernel<Real, Pixel, 1>;
+    auto kernel = fits(kWide)     ? filter_kernel<Real, Pixel, kWide>
+                  : fits(kNarrow) ? filter_kernel<Real, Pixel, kNarrow>
+                                  : filter_kernel<Real, Pixel, 1>;
     kernel<<<grid, kTileThreads, 0, stream>>>(problem, scratch);
   });
 }
@@ -136,7 +145,8 @@ __global__ void __launch_bounds__(kThreads)
   // The result's region is all of it, unless the source's is empty.
   Word copied[kCopiedRows] = {};
   if (plan.across.result.count == width && plan.down.result.count == height) {
-    const Word* source = static_cast<const Word*>(plan.source) + plan.across.firsts[place / words] * words + place % words;
+    const Word* source =
+        static_cast<const Word*>(plan.source) + plan.across.firsts[place / words] * words + place % words;
     const uint32_t source_pitch = problem.source_size[kX] * words;
     for (int r = 0; r < kCopiedRows; ++r) {
       copied[r] = __ldg(source + uint64_t{source_pitch} * __ldg(plan.down.firsts + lesser(y + r, height - 1)));
@@ -150,10 +160,10 @@ __global__ void __launch_bounds__(kThreads)
 
 void copy_nearest(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream) {
   auto launch = [&]<class Word>(Word) {
-    int64_t threads = problem.copied_bytes / sizeof(Word) * problem.result_size[kX] *
-                      ceil_div(problem.result_size[kY], kCopiedRows);
-    copy_kernel<Word><<<batch_grid(ceil_div<int64_t>(threads, kThreads), problem.images), kThreads, 0, stream>>>(
-        problem, scratch);
+    int64_t threads =
+        problem.copied_bytes / sizeof(Word) * problem.result_size[kX] * ceil_div(problem.result_size[kY], kCopiedRows);
+    copy_kernel<Word>
+        <<<batch_grid(ceil_div<int64_t>(threads, kThreads), problem.images), kThreads, 0, stream>>>(problem, scratch);
   };
   uintptr_t bits = problem.copied_bytes | reinterpret_cast<uintptr_t>(problem.source.data) |
                    reinterpret_cast<uintptr_t>(problem.result);

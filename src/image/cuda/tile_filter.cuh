@@ -5,7 +5,6 @@
 
 namespace jaxops::cuda {
 
-
 inline constexpr int kTilesAtOnce = 8;
 
 // What all threads share stays here rather than in their registers, which the vertical pass needs.
@@ -13,7 +12,7 @@ template <class Real>
 struct TileMemory {
   Pack<Real, kBandRows> slots[kSlots<Real> + kSlots<Real> / 8];
   Pack<Real, kBandRows> partial_sums[kFewestColumns * kTileChannels];  // Of a tile that takes several passes.
-  Pack<Real, 4> constants[kTileChannels];  // Fill, mean and gain.
+  Pack<Real, 4> constants[kTileChannels];                              // Fill, mean and gain.
   Plan<Real> plan;
   Tile tiles[kTilesAtOnce];
 };
@@ -30,7 +29,8 @@ class TileFilter {
     constexpr int kLineValues = 128 / sizeof(Pixel);
     if (splits_pixels() || sizeof(Pixel) > 2) return;  // The tiles in flight must fit in the L2 cache.
     const Interval rows = tile_.source_rows;
-    const int values = tile_.source_columns.count * problem_.channels, pitch = problem_.source_size[kX] * problem_.channels;
+    const int values = tile_.source_columns.count * problem_.channels,
+              pitch = problem_.source_size[kX] * problem_.channels;
     const Pixel* origin = static_cast<const Pixel*>(plan_.source) + tile_.source_columns.first * problem_.channels;
 #pragma unroll 1
     for (int row = threadIdx.x / 8; row < lesser(rows.count, 64); row += kTileThreads / 8) {
@@ -111,7 +111,8 @@ class TileFilter {
       for (int i = 0; i < kPacks; ++i) {
         uint32_t index = lesser(first_slot + i * pack_step, used - 1);
         if (splits_pixels()) {
-          index = index / kTileChannels * problem_.channels + lesser<int>(index % kTileChannels, tile_.channels.count - kWidth);
+          index = index / kTileChannels * problem_.channels +
+                  lesser<int>(index % kTileChannels, tile_.channels.count - kWidth);
         }
         columns[i] = (index + pass.first * problem_.channels + tile_.channels.first - lead(pass)) * sizeof(Pixel);
       }
@@ -172,7 +173,8 @@ class TileFilter {
         const Interval part = kBands > 1 ? Interval{first, across.count} : Interval{first, across.count} & pass;
         const int tap_stride = across.tap_stride, channels = tiling_.channels.value;
         const int band_slots = tiling_.band_slots.value, band_pitch = band_slots + band_slots / 8;
-        const Real* weights = across.weights + (x - across.origin + (kBands > 1 ? 0 : (part.first - first) * tap_stride));
+        const Real* weights =
+            across.weights + (x - across.origin + (kBands > 1 ? 0 : (part.first - first) * tap_stride));
         int index = group * kBands * band_slots + lead(pass) + (part.first - pass.first) * channels + channel;
         constexpr int kTaps = 6;  // Their weights are fetched together.
 #pragma unroll 1

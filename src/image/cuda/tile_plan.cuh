@@ -61,8 +61,14 @@ struct Tiling {
     const int most_bands = lesser(slots / band_slots, kTileValues / (columns * channels));
     const int bands = lesser(most_bands / group * group, round_up(image_bands, group));
     uint32_t channel_tiles = ceil_div(problem.channels, channels), column_tiles = ceil_div(width, columns);
-    return {SmallDivisor(columns), SmallDivisor(channels), SmallDivisor(columns * channels), SmallDivisor(band_slots),
-            bands, pixels_in(band_slots), channel_tiles, column_tiles,
+    return {SmallDivisor(columns),
+            SmallDivisor(channels),
+            SmallDivisor(columns * channels),
+            SmallDivisor(band_slots),
+            bands,
+            pixels_in(band_slots),
+            channel_tiles,
+            column_tiles,
             channel_tiles * column_tiles * ceil_div(image_bands, bands)};
   }
 };
@@ -89,7 +95,8 @@ struct Tile {
     const uint32_t place = index / tiling.channel_tiles;
     const int width = tiling.columns.value, height = tiling.bands * kBandRows;
     Tile tile;
-    tile.channels = Interval{int(index % tiling.channel_tiles) * kTileChannels, kTileChannels} & Interval{0, problem.channels};
+    tile.channels =
+        Interval{int(index % tiling.channel_tiles) * kTileChannels, kTileChannels} & Interval{0, problem.channels};
     tile.columns = Interval{int(place % tiling.column_tiles) * width, width} & Interval{0, problem.result_size[kX]};
     tile.rows = Interval{int(place / tiling.column_tiles) * height, height} & Interval{0, problem.result_size[kY]};
     tile.source_columns = plan.across.span(tile.columns);

@@ -72,7 +72,8 @@ __global__ void __launch_bounds__(kThreads) few_channels_kernel(const __grid_con
 
 template <int kChannels, int kWidth>
 void launch_few_channels(const NormalizeProblem& problem, cudaStream_t stream) {
-  auto kernel = problem.planar_result ? few_channels_kernel<kChannels, kWidth, true> : few_channels_kernel<kChannels, kWidth, false>;
+  auto kernel = problem.planar_result ? few_channels_kernel<kChannels, kWidth, true>
+                                      : few_channels_kernel<kChannels, kWidth, false>;
   int64_t blocks = ceil_div<int64_t>(problem.pixels, kThreads * kGroups<kWidth> * kWidth);
   kernel<<<batch_grid(blocks, problem.images), kThreads, 0, stream>>>(problem);
 }
@@ -87,7 +88,8 @@ struct Tiling {
 
 // For any channels. A block passes one tile through shared memory.
 template <class Real, bool kToPlanar>
-__global__ void __launch_bounds__(kThreads) tile_kernel(const __grid_constant__ NormalizeProblem problem, Tiling tiling) {
+__global__ void __launch_bounds__(kThreads)
+    tile_kernel(const __grid_constant__ NormalizeProblem problem, Tiling tiling) {
   __shared__ Real planes[kThreads * kValuesPerThread + 32];
   const int64_t image = batch_item();
   if (image >= problem.images) return;
@@ -124,7 +126,8 @@ __global__ void __launch_bounds__(kThreads) tile_kernel(const __grid_constant__ 
     for (int i = 0; i < kValuesPerThread; ++i) values[i] = to_real<Real>(read[i]);
   });
   const Real gain = 1 / std;
-  for_each(!kToPlanar, [&](int i, Real& slot, int64_t) { slot = kToPlanar ? normalizer(values[i], mean, gain) : values[i]; });
+  for_each(!kToPlanar,
+           [&](int i, Real& slot, int64_t) { slot = kToPlanar ? normalizer(values[i], mean, gain) : values[i]; });
   __syncthreads();
   visit_float<Real>(problem.result_type, [&]<class Pixel>(Pixel) {
     Pixel* result = static_cast<Pixel*>(problem.result) + image * problem.pixels * problem.channels + start(kToPlanar);
@@ -150,8 +153,10 @@ void normalize_and_transpose(const NormalizeProblem& problem, cudaStream_t strea
   visit_compute_type(problem.source_type, problem.result_type, [&]<class Real>(Real) {
     const bool packed = packs_fit(problem, problem.pixels);
     auto* launch = launch_tiles<Real>;
-    if (sizeof(Real) == 4 && problem.channels == 3) launch = packed ? launch_few_channels<3, kPackValues> : launch_few_channels<3, 1>;
-    if (sizeof(Real) == 4 && problem.channels == 4) launch = packed ? launch_few_channels<4, kPackValues> : launch_few_channels<4, 1>;
+    if (sizeof(Real) == 4 && problem.channels == 3)
+      launch = packed ? launch_few_channels<3, kPackValues> : launch_few_channels<3, 1>;
+    if (sizeof(Real) == 4 && problem.channels == 4)
+      launch = packed ? launch_few_channels<4, kPackValues> : launch_few_channels<4, 1>;
     launch(problem, stream);
   });
   check(cudaGetLastError());
