@@ -4,7 +4,7 @@ project(jaxops LANGUAGES CXX)
 # Kernels are built once for each instruction set; handlers once.
 set(cpu_kernels src/boxes/cpu/nms.cc src/image/cpu/normalize.cc src/image/cpu/resample.cc)
 set(cpu_handlers src/boxes/cpu/handlers.cc src/image/cpu/handlers.cc)
-set(cuda_kernels src/boxes/cuda/nms.cu src/image/cuda/normalize.cu src/image/cuda/transpose.cu src/image/cuda/resample.cu)
+set(cuda_kernels src/boxes/cuda/nms.cu src/image/cuda/normalize.cu src/image/cuda/transpose.cu src/image/cuda/resample.cu src/image/cuda/nearest.cu)
 set(cuda_handlers src/boxes/cuda/handlers.cc src/image/cuda/handlers.cc)
 
 # NMS must round every step alike on every device, so it may not fuse multiplications with additions.

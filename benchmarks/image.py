@@ -13,6 +13,7 @@ import jaxops
 from harness import HEADLINE, Case, Contender, in_program, ours
 from image_peers import Job, peers, sample
 
+_CHAINED = 100
 _CPU_SHARE = 8  # A CPU gets this fraction of a GPU's batch.
 
 
@@ -44,6 +45,10 @@ def _contenders(job: Job, device: jax.Device) -> Iterator[Contender]:
     if count > 1:
         mapped = jax.vmap(call, (0, None, None, 0, 0)[: len(inputs)])
         yield ours("vmap", job.program(mapped), inputs, sample)
+    elif device.platform != "cpu" and job.kind == "normalize":
+        # Each call reads the last one's result, because passing in separate inputs would time Python.
+        chain = jax.jit(lambda x, *others: functools.reduce(lambda y, _: call(y, *others), range(_CHAINED), x))
+        yield Contender("in a program", lambda: chain(*inputs), None, repeats=_CHAINED)
     elif device.platform != "cpu":
         yield in_program("in a program", call, inputs, sample)
     if job.size is None and job.gradient <= 1:

@@ -39,6 +39,7 @@ def abstractly(function, shape):
         (lambda: resize(IMAGE, (2, 2**20 + 1)), ValueError, r"size must have sides of at most 2\*\*20"),
         (lambda: abstractly(lambda x: letterbox(x, (2, 2)), (2**31, 1, 1)), ValueError, "images must have sides"),
         (lambda: abstractly(lambda x: resize(x, (2, 2)), (1, 2**20, 129)), ValueError, r"rows of at most 2\*\*27"),
+        (lambda: abstractly(lambda x: resize(x, (2, 2)), (1, 2**18, 1)), ValueError, "262144 pixels to 2"),
         (lambda: resize(IMAGE, (2, 2), method="bilinear"), ValueError, "method must be one of .*'linear'.*'bilinear'"),
         (lambda: resize(IMAGE, (2, 2), antialias="yes"), TypeError, "antialias must be a static bool"),
         (lambda: resize(IMAGE, (2, 2), crop=[0, 0, 2.5, 2]), TypeError, "crop must hold integers"),

@@ -107,7 +107,7 @@ def test_photos(name, size, method, implementation):
         ((1500, 2001, 3), (1, 1), "cubic"),
         ((1, 1, 3), (300, 2500), "lanczos3"),
         ((3, 5, 4), (301, 1500), "cubic"),
-        ((1, 2**20, 1), (2, 3), "linear"),
+        ((1, 2**20, 1), (2, 65), "lanczos3"),
         ((70_000, 1, 1), (70_001, 2), "cubic"),
         ((20, 900, 70), (3, 9), "lanczos3"),
     ],
@@ -187,7 +187,7 @@ def test_offsets_past_2_to_the_31(kernel):
         np.testing.assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize("shape", [(1, 2**20, 1), (2**20, 1, 1), (4320, 7680, 1)])
+@pytest.mark.parametrize("shape", [(1, 2**14, 1), (2**14, 1, 1), (4320, 7680, 1)])
 def test_long_sums_keep_their_accuracy(shape, kernel):
     found = jaxops.preprocess(np.full(shape, 251, np.uint8), (1, 1), implementation=kernel)
     np.testing.assert_allclose(found, 251 / 255, atol=1e-4)

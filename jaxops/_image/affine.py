@@ -64,6 +64,11 @@ def along_channels(statistic: jax.Array, planar: bool) -> jax.Array:
     return statistic[..., None, None] if planar else statistic[..., None, None, :]
 
 
+def zero(operand: jax.Array) -> jax.Array:
+    """One value in place of a per-channel operand. XLA would launch a kernel to fill a longer array."""
+    return jnp.asarray(np.zeros((1,) * operand.ndim, operand.dtype))
+
+
 def jvp(
     bind: Callable[..., jax.Array],
     primals: Sequence[jax.Array],
@@ -113,7 +118,7 @@ def _bind(*operands: jax.Array, **params: Any) -> jax.Array:
 
 def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], **params: Any) -> Any:
     _, mean, std = primals
-    return jvp(_bind, primals, tangents, [jnp.zeros_like(mean), std], **params)
+    return jvp(_bind, primals, tangents, [zero(mean), std], **params)
 
 
 def _transpose(

@@ -27,6 +27,7 @@ from jaxops._image import affine, regions, resample_plain
 # The filters' radii, by which the kernels know them too.
 RADII = {"nearest": 0, "linear": 1, "cubic": 2, "lanczos3": 3}
 _MAX_ROW_VALUES = 2**27
+_MAX_SHRINK = 2**14  # Longer sums would lose accuracy in float32.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +82,9 @@ def check_limits(images: jax.Array, options: Options) -> None:
                 f"{name} must have sides of at most 2**20 pixels and rows of at most 2**27 values, got "
                 f"{height} x {width} pixels of {channels} channels"
             )
+    for side, shrunk in zip(images.shape[-3:-1], options.size, strict=True):
+        if options.antialias and options.radius and isinstance(side + shrunk, int) and side > _MAX_SHRINK * shrunk:
+            raise ValueError(f"antialiasing shrinks a side at most 2**14 times, got {side} pixels to {shrunk}")
 
 
 def _bind(*operands: jax.Array, **params: Any) -> jax.Array:
@@ -94,7 +98,7 @@ def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], *, options: Opti
         inside = jnp.expand_dims(regions.contains(result_region, options.size), -3 if options.planar_result else -1)
         fill_tangent = affine.along_channels(fill_tangent, options.planar_result)
         from_fill = [jnp.where(inside, 0, fill_tangent / 255 if options.divide_by_255 else fill_tangent)]
-    linear_operands = [source_region, result_region, flip, jnp.zeros_like(fill), jnp.zeros_like(mean), std]
+    linear_operands = [source_region, result_region, flip, affine.zero(fill), affine.zero(mean), std]
     return affine.jvp(_bind, primals, tangents, linear_operands, from_fill, options=options, **params)
 
 

@@ -1,5 +1,6 @@
 """`resize`, `preprocess` and `letterbox`."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -89,9 +90,11 @@ def preprocess(
     result_size = (images.shape[-3], images.shape[-2]) if size is None else _size(size)
     options = _options(result_size, result_dtype, method, antialias, **_model_input(images, channels_first))
     statistics = _per_channel(images, result_dtype, mean=mean, std=std)
-    if crop is None and flip is False and result_size == images.shape[-3:-1]:
-        unscaled = affine.Options(result_dtype, False, options.planar_result, options.divide_by_255)
-        return affine.affine(images, statistics["mean"], statistics["std"], unscaled, implementation)
+    if crop is None and result_size == images.shape[-3:-1]:
+        if flip is False:
+            unscaled = affine.Options(result_dtype, False, options.planar_result, options.divide_by_255)
+            return affine.affine(images, statistics["mean"], statistics["std"], unscaled, implementation)
+        options = dataclasses.replace(options, radius=0)  # The same result, from a quicker kernel.
     return _resize(images, *_crop_and_flip(images, crop, flip), statistics, options, implementation)
 
 

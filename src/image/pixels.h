@@ -90,12 +90,12 @@ struct Normalizer {
 // An operand with a value for each channel, or one for them all, in the type that the kernel computes in.
 struct PerChannel {
   Batched values;
-  int step;  // 1 or 0.
+  int64_t step;  // 1 or 0.
 
   template <class Real>
   struct Item {
     const Real* values;
-    int step;
+    int64_t step;
 
     JAXOPS_SHARED Real operator[](int64_t channel) const { return values[channel * step]; }
   };

@@ -18,8 +18,9 @@ struct Taps {
   Interval result;
   int32_t origin, entries;  // The pixels in the table. Those outside `result` repeat its ends.
   int32_t count;
-  int32_t pixel_stride, tap_stride;  // Of `weights`.
-  int32_t* firsts;                   // Each window's first source pixel.
+  int32_t tap_stride;  // Of `weights`.
+  int64_t pixel_stride;
+  int32_t* firsts;  // Each window's first source pixel.
   Real* weights;
   Real* totals;  // The sum of each forward window's weights.
 

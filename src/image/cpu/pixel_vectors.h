@@ -17,18 +17,17 @@ inline Vector<Real> load_pixels(const Pixel* pixels) {
                                     kBrain = std::is_same_v<Pixel, BFloat16>;
 #if defined(__AVX512F__)
     // Masked forms, because the plain ones set off a false warning in GCC 12.
-    using Integers = Vector<int32_t>;
-    auto* words = reinterpret_cast<const __m256i_u*>(pixels);
-    auto* bytes = reinterpret_cast<const __m128i_u*>(pixels);
-    if constexpr (kByte)
-      return __builtin_convertvector(Integers(_mm512_maskz_cvtepu8_epi32(-1, *bytes)), Vector<float>);
-    if constexpr (kHalf) return _mm512_maskz_cvtph_ps(-1, *words);
-    if constexpr (kBrain) return Vector<float>(Integers(_mm512_maskz_cvtepu16_epi32(-1, *words)) << 16);
+    [[maybe_unused]] auto bytes = [&] { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(pixels)); };
+    [[maybe_unused]] auto halves = [&] { return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(pixels)); };
+    if constexpr (kByte) return _mm512_maskz_cvtepi32_ps(-1, _mm512_maskz_cvtepu8_epi32(-1, bytes()));
+    if constexpr (kHalf) return _mm512_maskz_cvtph_ps(-1, halves());
+    if constexpr (kBrain) return Vector<float>(Vector<uint32_t>(_mm512_maskz_cvtepu16_epi32(-1, halves())) << 16);
 #elif defined(__AVX2__)
-    auto* words = reinterpret_cast<const __m128i_u*>(pixels);
-    if constexpr (kByte) return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(words)));
-    if constexpr (kHalf) return _mm256_cvtph_ps(*words);
-    if constexpr (kBrain) return Vector<float>(_mm256_slli_epi32(_mm256_cvtepu16_epi32(*words), 16));
+    [[maybe_unused]] auto bytes = [&] { return _mm_loadl_epi64(reinterpret_cast<const __m128i*>(pixels)); };
+    [[maybe_unused]] auto halves = [&] { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(pixels)); };
+    if constexpr (kByte) return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes()));
+    if constexpr (kHalf) return _mm256_cvtph_ps(halves());
+    if constexpr (kBrain) return Vector<float>(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves()), 16));
 #elif defined(__SSE2__)
     if constexpr (kByte) {
       int32_t bytes;
@@ -48,10 +47,10 @@ inline void store_pixels(Pixel* pixels, Vector<Real> vector) {
   if constexpr (std::is_same_v<Pixel, Real>) return store(pixels, vector);
   if constexpr (std::is_same_v<Real, float> && std::is_same_v<Pixel, Float16>) {
 #if defined(__AVX512F__)
-    return _mm256_storeu_si256(reinterpret_cast<__m256i_u*>(pixels),
+    return _mm256_storeu_si256(reinterpret_cast<__m256i*>(pixels),
                                _mm512_maskz_cvtps_ph(-1, vector, _MM_FROUND_TO_NEAREST_INT));
 #elif defined(__AVX2__)
-    return _mm_storeu_si128(reinterpret_cast<__m128i_u*>(pixels), _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
+    return _mm_storeu_si128(reinterpret_cast<__m128i*>(pixels), _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
 #endif
   }
   Real values[kLanes<Real>];

@@ -8,16 +8,7 @@
 namespace jaxops::cuda {
 namespace {
 
-static int knob(const char* name, int otherwise) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : otherwise;
-}
 constexpr int kThreads = 256;
-
-// How many rounds of work each block should do: enough to pay for its set-up, while the blocks still fill the device.
-int64_t rounds_per_block(int64_t rounds) {
-  return clamp<int64_t>(rounds / (multiprocessors() * knob("FILL", 8)), 1, knob("ROUNDS", 2));
-}
 
 // A uniform batch, an image or a plane, as a matrix whose rows all have the same channel in each column.
 struct Matrix {
@@ -98,9 +89,10 @@ void launch(NormalizeProblem problem, cudaStream_t stream) {
 
   auto with_width = [&]<int kWidth>() {
     constexpr int64_t kBlockValues = kThreads * kWidth;
-    const int64_t matrices = problem.images * matrix.per_image;
     const int64_t rounds = ceil_div(matrix.values, kBlockValues * kRowsInFlight<kWidth>);
-    matrix.thread_rows = kRowsInFlight<kWidth> * std::min(rounds, rounds_per_block(rounds * matrices));
+    // A second round pays for a thread's set-up, where half as many blocks still fill the device.
+    const bool is_large = rounds > 1 && rounds * matrix.per_image * problem.images >= 16 * multiprocessors();
+    matrix.thread_rows = kRowsInFlight<kWidth> * (is_large ? 2 : 1);
     // Where that is affordable, rows are whole cache lines too.
     const int64_t unit = std::lcm<int64_t>(period, period <= 64 ? 32 * kWidth : kWidth);
     const int64_t pitch = round_up(std::min(kBlockValues, ceil_div<int64_t>(matrix.values, matrix.thread_rows)), unit);

@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(kThreads)
     plan.across = taps;
     plan.tiling = Tiling::of(problem, scaling, kSlots<Real>);
   } else {
-    int64_t pixel_bytes = problem.copied_bytes ? problem.copied_bytes : problem.channels * size_of(problem.result_type);
+    int64_t pixel_bytes = problem.channels * size_of(problem.result_type);
     plan.down = taps;
     plan.fill = problem.fill.item<Real>(image);
     plan.mean = problem.mean.item<Real>(image);
@@ -87,6 +87,7 @@ __global__ void __launch_bounds__(kTileThreads, sizeof(Real) == 4 ? 5 : 1)
   if (batch_item() >= problem.images) return;
   const auto& plan = *reinterpret_cast<const Plan<Real>*>(scratch.item(batch_item()));
   static_assert(sizeof(plan) <= kTileThreads * sizeof(int));
+  static_assert(std::has_unique_object_representations_v<Plan<Real>>, "padding would be read uninitialized");
   if (threadIdx.x < sizeof(plan) / sizeof(int)) {
     reinterpret_cast<int*>(&shared.plan)[threadIdx.x] = reinterpret_cast<const int*>(&plan)[threadIdx.x];
   }
@@ -116,8 +117,8 @@ void filter(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream
   const dim3 grid = batch_grid(ceil_div(tiles, tiles_per_block), problem.images);
   visit_byte_or_float<Real>(problem.source_type, [&]<class Pixel>(Pixel) {
     // Packs need every row to start on a whole one, and every pixel too if tiles split them.
-    constexpr int kNarrow = sizeof(Real) == 4 ? 4 : 1,
-                  kWide = sizeof(Real) == 4 && sizeof(Pixel) == 1 ? kWidestPack : kNarrow;
+    constexpr int kNarrow = sizeof(Real) == 4 ? 4 : 1;
+    constexpr int kWide = sizeof(Real) == 4 && sizeof(Pixel) == 1 ? kWidestPack : kNarrow;
     const int unit = problem.channels > kTileChannels ? problem.channels : problem.source_size[kX] * problem.channels;
     auto fits = [&](int width) { return unit % width == 0 && Pack<char, 16>::fits(problem.source.data); };
     auto kernel = fits(kWide)     ? filter_kernel<Real, Pixel, kWide>
@@ -127,59 +128,17 @@ void filter(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream
   });
 }
 
-constexpr int kCopiedRows = 8;
-
-// A thread copies one word of a pixel in each of a few rows.
-template <class Word>
-__global__ void __launch_bounds__(kThreads)
-    copy_kernel(const __grid_constant__ ResampleProblem problem, Scratch scratch) {
-  if (batch_item() >= problem.images) return;
-  const auto& plan = *reinterpret_cast<const Plan<float>*>(scratch.item(batch_item()));
-  const auto [width, height] = problem.result_size;
-  const uint32_t words = problem.copied_bytes / sizeof(Word), pitch = width * words;
-  const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  const uint32_t place = thread % pitch;
-  const int y = thread / pitch * kCopiedRows;
-  if (y >= height) return;
-
-  // The result's region is all of it, unless the source's is empty.
-  Word copied[kCopiedRows] = {};
-  if (plan.across.result.count == width && plan.down.result.count == height) {
-    const Word* source =
-        static_cast<const Word*>(plan.source) + plan.across.firsts[place / words] * words + place % words;
-    const uint32_t source_pitch = problem.source_size[kX] * words;
-    for (int r = 0; r < kCopiedRows; ++r) {
-      copied[r] = __ldg(source + uint64_t{source_pitch} * __ldg(plan.down.firsts + lesser(y + r, height - 1)));
-    }
-  }
-  Word* result = static_cast<Word*>(plan.result) + place;
-  for (int r = 0; r < kCopiedRows; ++r) {
-    if (y + r < height) result[int64_t{y + r} * pitch] = copied[r];
-  }
-}
-
-void copy_nearest(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream) {
-  auto launch = [&]<class Word>(Word) {
-    int64_t threads =
-        problem.copied_bytes / sizeof(Word) * problem.result_size[kX] * ceil_div(problem.result_size[kY], kCopiedRows);
-    copy_kernel<Word>
-        <<<batch_grid(ceil_div<int64_t>(threads, kThreads), problem.images), kThreads, 0, stream>>>(problem, scratch);
-  };
-  uintptr_t bits = problem.copied_bytes | reinterpret_cast<uintptr_t>(problem.source.data) |
-                   reinterpret_cast<uintptr_t>(problem.result);
-  bits % 2 ? launch(uint8_t{}) : bits % 4 ? launch(uint16_t{}) : bits % 16 ? launch(uint32_t{}) : launch(uint4{});
-}
-
 }  // namespace
 
 void resample(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream) {
+  if (problem.filter == Filter::kNearest && !problem.adjoint) return resample_nearest(problem, stream);
   visit_compute_type(problem.source_type, problem.result_type, [&]<class Real>(Real) {
     if (scratch.bytes < Plan<Real>::kBytes + problem.table_bytes<Real>()) {
       throw std::invalid_argument("the scratch buffer of the resampler is too small");
     }
     if (problem.adjoint) tabulate<Real>(problem, scratch, true, stream);
     tabulate<Real>(problem, scratch, false, stream);
-    problem.copied_bytes ? copy_nearest(problem, scratch, stream) : filter<Real>(problem, scratch, stream);
+    filter<Real>(problem, scratch, stream);
   });
   check(cudaGetLastError());
 }

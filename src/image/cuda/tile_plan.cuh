@@ -35,7 +35,8 @@ struct Tiling {
   int32_t bands;
   // The source pixels that fit in a band's slots. If a tile reads more, it is one band of kFewestColumns.
   int32_t pass_pixels;
-  uint32_t channel_tiles, column_tiles, tiles;
+  uint32_t channel_tiles, column_tiles;
+  int64_t tiles;
 
   static JAXOPS_SHARED Tiling of(const ResampleProblem& problem, const Scaling& across, int slots) {
     const int width = problem.result_size[kX], image_bands = ceil_div(problem.result_size[kY], kBandRows);
