@@ -4,12 +4,15 @@ project(jaxops LANGUAGES CXX)
 # Kernels are built once for each instruction set; handlers once.
 set(cpu_kernels src/boxes/cpu/nms.cc src/image/cpu/normalize.cc src/image/cpu/resample.cc)
 set(cpu_handlers src/boxes/cpu/handlers.cc src/image/cpu/handlers.cc)
-set(cuda_kernels src/boxes/cuda/nms.cu src/image/cuda/normalize.cu src/image/cuda/transpose.cu src/image/cuda/resample.cu src/image/cuda/nearest.cu)
+set(cuda_kernels src/boxes/cuda/nms.cu src/image/cuda/nearest.cu src/image/cuda/normalize.cu
+                 src/image/cuda/resample.cu src/image/cuda/transpose.cu)
 set(cuda_handlers src/boxes/cuda/handlers.cc src/image/cuda/handlers.cc)
 
 # NMS must round every step alike on every device, so it may not fuse multiplications with additions.
 set_source_files_properties(src/boxes/cpu/nms.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 set_source_files_properties(src/boxes/cuda/nms.cu PROPERTIES COMPILE_OPTIONS "--fmad=false;-ftz=true")
+# It reorders values as words of their size, whatever their type.
+set_source_files_properties(src/image/cpu/normalize.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)

@@ -168,7 +168,7 @@ def _radius(method: str) -> int:
 
 
 def _has_whole_bytes(dtype: np.dtype[Any]) -> bool:
-    if dtype.kind in "biufc":
+    if isinstance(dtype, np.dtype) and dtype.kind in "biufc":
         return True
     return jnp.issubdtype(dtype, jnp.floating) and jnp.finfo(dtype).bits >= 8
 

@@ -29,8 +29,8 @@ class TileFilter {
     constexpr int kLineValues = 128 / sizeof(Pixel);
     if (splits_pixels() || sizeof(Pixel) > 2) return;  // The tiles in flight must fit in the L2 cache.
     const Interval rows = tile_.source_rows;
-    const int values = tile_.source_columns.count * problem_.channels,
-              pitch = problem_.source_size[kX] * problem_.channels;
+    const int values = tile_.source_columns.count * problem_.channels;
+    const int pitch = problem_.source_size[kX] * problem_.channels;
     const Pixel* origin = static_cast<const Pixel*>(plan_.source) + tile_.source_columns.first * problem_.channels;
 #pragma unroll 1
     for (int row = threadIdx.x / 8; row < lesser(rows.count, 64); row += kTileThreads / 8) {
@@ -107,6 +107,7 @@ class TileFilter {
       const uint32_t entry = tile_.rows.first + band * kBandRows - down.origin;
       if (first_slot >= used || entry >= down.entries) continue;
 
+      // In bytes along a source row. Slots past the last value repeat it, which keeps every load within the image.
       uint32_t columns[kPacks];
       for (int i = 0; i < kPacks; ++i) {
         uint32_t index = lesser(first_slot + i * pack_step, used - 1);
@@ -145,12 +146,13 @@ class TileFilter {
     }
   }
 
+  // A zero weight pads a window, and must not pass a NaN on.
   static __device__ void add(Real& sum, Real weight, Real value) {
     Real added = fma(weight, value, sum);
     sum = kBytes || weight != 0 ? added : sum;
   }
 
-  // A thread takes one channel of one column through the rows of kBands bands.
+  // A thread takes one channel of one column through the rows of kBands bands. A stack always has a single pass.
   template <int kBands>
   __device__ void filter_across(Interval pass, bool starts, bool finishes) const {
     constexpr int kRows = kBands * kBandRows;
@@ -199,7 +201,7 @@ class TileFilter {
     }
   }
 
-  // Rows other than `filtered` get the fill.
+  // Normalizes and stores a column of rows from y on. Those outside `filtered` get the fill.
   template <int kRows>
   __device__ void write(Pack<Real, kRows> values, int x, int y, int channel, Interval filtered) const {
     Normalizer<Real> normalizer(problem_.divide_by_255);

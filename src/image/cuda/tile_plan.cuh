@@ -7,11 +7,12 @@
 namespace jaxops::cuda {
 
 inline constexpr int kTileThreads = 128;
-inline constexpr int kBandRows = kEntryGroup;  // A thread filters down to each row of a band.
-inline constexpr int kStackBands = 4;  // It filters across in each row of a stack, if the tile has whole stacks.
+// In the vertical pass a thread takes a band of rows. In the horizontal one it takes a stack of bands, if the tile's
+// bands make whole stacks.
+inline constexpr int kBandRows = kEntryGroup, kStackBands = 4;
 inline constexpr int kTileChannels = 32;
-inline constexpr int kTileValues = 4096;  // At most, in one row of each band.
-inline constexpr int kFewestColumns = 4;
+inline constexpr int kTileValues = 4096;  // The most in a tile's result, counting one row of each band.
+inline constexpr int kFewestColumns = 4;  // Narrower tiles would filter the same source columns too often.
 inline constexpr int kWidestPack = 8;
 
 // A slot of shared memory holds one value of the source, filtered down to each row of a band.
@@ -19,7 +20,7 @@ template <class Real>
 inline constexpr int kSlots = 2048 * sizeof(float) / sizeof(Real);
 
 // Converting a byte takes a slow instruction, but as the bits of a subnormal float it is already byte * 2^-149. The
-// vertical weights are scaled up to keep the sums normal.
+// vertical weights are scaled up to keep the sums normal. This code must not be built with -ftz=true.
 inline constexpr float kByteWeightScale = 0x1p100f, kByteSumScale = 0x1p49f;
 
 template <class Real>
