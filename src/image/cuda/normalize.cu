@@ -9,6 +9,11 @@ namespace jaxops::cuda {
 namespace {
 
 constexpr int kThreads = 256;
+#if __CUDA_ARCH__ == 750
+constexpr int kResidentBlocks = 4;  // All that it holds.
+#else
+constexpr int kResidentBlocks = 5;
+#endif
 
 // A uniform batch, an image or a plane, as a matrix whose rows all have the same channel in each column.
 struct Matrix {
@@ -22,7 +27,7 @@ template <int kWidth>
 constexpr int kRowsInFlight = kWidth == 1 ? 12 : 4;
 
 template <class Real, int kWidth>
-__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 5 : 1)
+__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? kResidentBlocks : 1)
     normalize_kernel(const __grid_constant__ NormalizeProblem problem, Matrix matrix) {
   constexpr int kRows = kRowsInFlight<kWidth>;
   const uint32_t plane_blocks = gridDim.x / matrix.per_image, plane = blockIdx.x / plane_blocks;
