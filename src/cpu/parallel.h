@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <thread>
+#include <vector>
 
 #include "common/portable.h"
 
@@ -36,23 +37,32 @@ void parallel_for(const Threads& threads, int64_t size, int64_t grain, const Bod
   int64_t chunks = ceil_div(size, chunk);
   if (threads.count == 1 || chunks <= 1) return body(0, size);
 
+  const int64_t workers = std::min(threads.count, chunks);
   struct Progress {
-    std::atomic<int64_t> claimed, finished;
+    std::vector<std::atomic<int64_t>> claimed;  // Of each worker's share.
+    std::atomic<int64_t> finished;
     std::atomic<bool> failed;
     std::exception_ptr error;
+
+    explicit Progress(int64_t workers) : claimed(workers) {}
   };
-  auto progress = std::make_shared<Progress>();
-  auto work = [=, &body] {
-    for (int64_t i; (i = progress->claimed++) < chunks; ++progress->finished) {
-      try {
-        body(i * chunk, std::min(size, (i + 1) * chunk));
-      } catch (...) {
-        if (!progress->failed.exchange(true)) progress->error = std::current_exception();
+  auto progress = std::make_shared<Progress>(workers);
+  // A worker starts on its own share, which its cache may hold from the last call, and then helps with the others.
+  auto work = [=, &body](int64_t worker) {
+    for (int64_t turn = 0; turn < workers; ++turn) {
+      const int64_t share = (worker + turn) % workers;
+      const int64_t first = share * chunks / workers, end = (share + 1) * chunks / workers;
+      for (int64_t i; (i = first + progress->claimed[share]++) < end; ++progress->finished) {
+        try {
+          body(i * chunk, std::min(size, (i + 1) * chunk));
+        } catch (...) {
+          if (!progress->failed.exchange(true)) progress->error = std::current_exception();
+        }
       }
     }
   };
-  for (int64_t helper = 1; helper < std::min(threads.count, chunks); ++helper) threads.schedule(work);
-  work();
+  for (int64_t helper = 1; helper < workers; ++helper) threads.schedule([=] { work(helper); });
+  work(0);
   while (progress->finished < chunks) std::this_thread::yield();
   if (progress->error) std::rethrow_exception(progress->error);
 }
