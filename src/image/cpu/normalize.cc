@@ -21,7 +21,9 @@ void reorder(const Word* __restrict from, Word* __restrict to, int64_t pixels, i
       for (int64_t c = 0; c < channels; ++c) to[i * channels + c] = from[c * plane + i];
     }
   } else {
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
     for (int64_t i = 0; i < pixels; ++i) {
       for (int64_t c = 0; c < channels; ++c) to[c * plane + i] = from[i * channels + c];
     }
