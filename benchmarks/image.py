@@ -46,7 +46,7 @@ def _contenders(job: Job, device: jax.Device) -> Iterator[Contender]:
         mapped = jax.vmap(call, (0, None, None, 0, 0)[: len(inputs)])
         yield ours("vmap", job.program(mapped), inputs, sample)
     elif device.platform != "cpu" and job.kind == "normalize":
-        # Each call reads the last one's result, because passing in separate inputs would time Python.
+        # Each call reads the last one's result, so its input is in the GPU's cache.
         chain = jax.jit(lambda x, *others: functools.reduce(lambda y, _: call(y, *others), range(_CHAINED), x))
         yield Contender("in a program", lambda: chain(*inputs), None, repeats=_CHAINED)
     elif device.platform != "cpu":

@@ -96,10 +96,10 @@ def check_broadcasts(name: str, shape: tuple[int, ...], to: tuple[int, ...], mea
         raise ValueError(f"{name} must broadcast to {meaning} {to}, got shape {shape}")
 
 
-def broadcast_batches(**shapes: tuple[int, ...]) -> tuple[int, ...]:
-    """The batch shape of arguments that may each add batch axes."""
+def check_batches(**shapes: tuple[int, ...]) -> None:
+    """For arguments that may each add batch axes."""
     try:
-        return jax.lax.broadcast_shapes(*shapes.values())
+        jax.lax.broadcast_shapes(*shapes.values())
     except ValueError:
         given = ", ".join(f"{shape} for {name}" for name, shape in shapes.items())
         raise ValueError(f"the batch shapes must broadcast together, got {given}") from None

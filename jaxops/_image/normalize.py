@@ -64,6 +64,7 @@ def to_tensor(
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _to_tensor(images: jax.Array, options: affine.Options, implementation: Implementation) -> jax.Array:
+    """Makes the statistics constants, which an eager call need not transfer."""
     return affine.affine(images, 0, 1, options, implementation)
 
 

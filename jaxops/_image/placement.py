@@ -57,7 +57,7 @@ class Placement:
         batch = self.source_region.shape[:-1]
         if boxes.ndim < 2 or boxes.shape[-1] != 4:
             raise ValueError(f"boxes must have shape (..., N, 4), got {boxes.shape}")
-        _arguments.broadcast_batches(boxes=boxes.shape[:-2], placement=batch)
+        _arguments.check_batches(boxes=boxes.shape[:-2], placement=batch)
         return boxes
 
 

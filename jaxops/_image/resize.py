@@ -204,7 +204,7 @@ def _crop(images: Array, crop: ArrayLike | None) -> Array | None:
     corners = _arguments.array("crop", crop, "integers")
     if corners.shape[-1:] != (4,):
         raise ValueError(f"crop must have shape (..., 4), for x1, y1, x2, y2, got {corners.shape}")
-    _arguments.broadcast_batches(images=images.shape[:-3], crop=corners.shape[:-1])
+    _arguments.check_batches(images=images.shape[:-3], crop=corners.shape[:-1])
     return _as_int32(corners) if isinstance(corners, np.ndarray) else corners  # jit would wrap 64-bit values.
 
 
@@ -214,7 +214,7 @@ def _crop_and_flip(images: Array, crop: ArrayLike | None, flip: ArrayLike) -> tu
         return corners, _arguments.numbers("flip", int(flip), np.dtype(bool), images)
     mirrored = _arguments.array("flip", flip, "bools")
     cropped = {} if corners is None else {"crop": corners.shape[:-1]}
-    _arguments.broadcast_batches(images=images.shape[:-3], **cropped, flip=mirrored.shape)
+    _arguments.check_batches(images=images.shape[:-3], **cropped, flip=mirrored.shape)
     return corners, mirrored
 
 

@@ -85,11 +85,8 @@ class BlockNormalizer {
     auto mean = problem_.mean.item<Real>(image), std = problem_.std.item<Real>(image);
     if (std::exchange(read_from_, {mean.values, std.values}) == std::pair{mean.values, std.values}) return;
     for (int64_t c = 0; c < problem_.channels; ++c) means_[c] = mean[c], gains_[c] = 1 / std[c];
-    for (size_t filled = problem_.channels; filled < means_.size(); filled *= 2) {
-      for (auto* values : {&means_, &gains_}) {
-        std::copy_n(values->begin(), std::min(filled, values->size() - filled), values->begin() + filled);
-      }
-    }
+    repeat(means_.data(), problem_.channels, means_.size());
+    repeat(gains_.data(), problem_.channels, gains_.size());
   }
 
   // Normalizes `count` neighbouring values into the result, from its value `offset` on. Meanwhile it fetches as many

@@ -1,6 +1,7 @@
 // Moves vectors of Real to and from arrays of any pixel type.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
 #include "cpu/simd.h"
@@ -72,6 +73,12 @@ inline void store_pixels(Pixel* pixels, Vector<Real> vector, int64_t count) {
   Pixel padded[kLanes<Real>];
   store_pixels<Real>(padded, vector);
   std::memcpy(pixels, padded, count * sizeof(Pixel));
+}
+
+// Fills `count` values by repeating the first `period` of them.
+template <class T>
+inline void repeat(T* values, int64_t period, int64_t count) {
+  for (int64_t done = period; done < count; done *= 2) std::copy_n(values, std::min(done, count - done), values + done);
 }
 
 }  // namespace jaxops::cpu::JAXOPS_ISA

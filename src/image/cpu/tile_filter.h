@@ -189,12 +189,12 @@ class TileFilter {
     const Normalizer<Real> normalizer(problem_.divide_by_255);
     visit_byte_or_float<Real>(problem_.result_type, [&]<class Pixel>(Pixel) {
       for_each_plane<Pixel>(columns, rows, [&](int64_t plane, Pixel* result, int64_t pitch, int64_t values) {
-        int64_t filled = values / columns.count;
-        for (int64_t i = 0; i < filled; ++i) {
+        const int64_t depth = values / columns.count;
+        for (int64_t i = 0; i < depth; ++i) {
           const Channel& channel = channels_[plane + i];
           result[i] = from_real<Pixel>(normalizer(channel.fill, channel.mean, channel.gain));
         }
-        for (; filled < values; filled *= 2) std::copy_n(result, std::min(filled, values - filled), result + filled);
+        repeat(result, depth, values);
         for (int r = 1; r < rows.count; ++r) std::copy_n(result, values, result + r * pitch);
       });
     });
