@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
 HEADLINE = "jit"  # The contender that the peers are compared with.
 _QUEUED = 20  # Calls between waits on a GPU.
@@ -36,6 +37,16 @@ class Case:
 
 def installed(*modules: str) -> bool:
     return all(importlib.util.find_spec(module) for module in modules)
+
+
+def cpu_share(shape: tuple[int, ...], device: jax.Device) -> tuple[int, ...]:
+    """A CPU gets an eighth of a GPU's batch."""
+    return (max(1, shape[0] // 8), *shape[1:]) if device.platform == "cpu" else shape
+
+
+def mean_difference(expected: np.ndarray, found: np.ndarray) -> float:
+    """As a share of the range, leaving out float32's rounding."""
+    return round(float(np.abs(found - expected).mean() / np.ptp(expected)), 6)
 
 
 def ours(name: str, function: Callable[..., Any], inputs: Any, answer: Callable[[Any], Any]) -> Contender:

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxops
-from harness import HEADLINE, Case, Contender, in_program, ours
+from harness import HEADLINE, Case, Contender, cpu_share, in_program, mean_difference, ours
 from image_peers import Job, peers, sample
 
 _CHAINED = 100
-_CPU_SHARE = 8  # A CPU gets this fraction of a GPU's batch.
 
 
 def _call(
@@ -32,8 +31,7 @@ def _call(
 
 
 def _contenders(job: Job, device: jax.Device) -> Iterator[Contender]:
-    count = job.shape[0] if device.platform != "cpu" else max(1, job.shape[0] // _CPU_SHARE)
-    job = dataclasses.replace(job, shape=(count, *job.shape[1:]))  # A copy, so that its inputs are freed with it.
+    job = dataclasses.replace(job, shape=cpu_share(job.shape, device))  # A copy, so that its inputs are freed with it.
     inputs = jax.device_put(job.inputs, device)
     call = functools.partial(_call, job)
 
@@ -42,7 +40,7 @@ def _contenders(job: Job, device: jax.Device) -> Iterator[Contender]:
         yield ours('"xla"', job.program(functools.partial(call, implementation="xla")), inputs, sample)
     elif not job.gradient:
         yield ours("eager", call, inputs, sample)
-    if count > 1:
+    if job.shape[0] > 1:
         mapped = jax.vmap(call, (0, None, None, 0, 0)[: len(inputs)])
         yield ours("vmap", job.program(mapped), inputs, sample)
     elif device.platform != "cpu" and job.kind == "normalize":
@@ -57,14 +55,9 @@ def _contenders(job: Job, device: jax.Device) -> Iterator[Contender]:
     yield from peers(job, device, inputs)
 
 
-def _disagreement(expected: np.ndarray, found: np.ndarray) -> float:
-    """The mean difference, as a share of the range, leaving out float32's rounding."""
-    return round(float(np.abs(found - expected).mean() / np.ptp(expected)), 6)
-
-
 def _case(name: str, kind: str, shape: tuple[int, int, int, int], *size: int, **options: Any) -> Case:
     # Peers round to bytes between steps, or read past the crop, and OpenCV's filter is not the same.
-    return Case(name, functools.partial(_contenders, Job(kind, shape, size or None, **options)), _disagreement, 0.01)
+    return Case(name, functools.partial(_contenders, Job(kind, shape, size or None, **options)), mean_difference, 0.01)
 
 
 _SMALL, _PHOTOS, _FRAMES = (256, 224, 224, 3), (256, 480, 640, 3), (256, 1080, 1920, 3)

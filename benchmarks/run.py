@@ -13,9 +13,10 @@ import boxes
 import harness
 import image
 import jaxops
+import pooling
 import report
 
-FAMILIES = {"boxes": boxes.CASES, "image": image.CASES}
+FAMILIES = {"boxes": boxes.CASES, "image": image.CASES, "pooling": pooling.CASES}
 
 # With glibc's defaults, large results on CPU would time page faults instead of kernels.
 MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": "4000000000"}

@@ -7,15 +7,24 @@ from jaxops._build import BuildInfo, build_info, export_checks
 from jaxops._image.normalize import normalize, to_tensor
 from jaxops._image.placement import Placement
 from jaxops._image.resize import letterbox, preprocess, resize
+from jaxops._pooling.conv import conv
+from jaxops._pooling.pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool
+from jaxops._pooling.unpool import max_unpool
 
 __all__ = [
     "BuildInfo",
     "Detections",
     "Placement",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "avg_pool",
     "box_nms",
     "build_info",
+    "conv",
     "export_checks",
     "letterbox",
+    "max_pool",
+    "max_unpool",
     "multiclass_nms",
     "nms",
     "normalize",

@@ -19,6 +19,7 @@ _DTYPES = {
     "floats": FLOATS,
     "integers": _INTEGERS,
     "floats or integers": FLOATS | _INTEGERS,
+    "floats, integers or bools": FLOATS | _INTEGERS | {np.dtype(bool)},
     "uint8 or floats": FLOATS | {np.dtype(np.uint8)},
     "bools": frozenset([np.dtype(bool)]),
 }

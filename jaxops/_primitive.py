@@ -37,6 +37,7 @@ class Op:
         plain: The implementation in plain JAX.
         attributes: The handler's attributes. None may depend on the batch, as a handler sees only its shard.
         cuda_scratch: The shapes and dtypes of further results, which the CUDA handler uses as working memory.
+        broadcasts: Whether the kernels follow operands that broadcast. If not, they get copies.
     """
 
     target: str
@@ -44,6 +45,7 @@ class Op:
     plain: Callable[..., Sequence[jax.Array]]
     attributes: Callable[..., Mapping[str, Any]]
     cuda_scratch: Callable[..., Sequence[jax.ShapeDtypeStruct]] = lambda *operands, options: ()
+    broadcasts: bool = True
 
 
 def define(op: Op) -> Primitive:
@@ -169,7 +171,7 @@ def _lower_kernel(
     symbolic = any(jax.export.is_symbolic_dim(size) for x in (*inputs, *outputs) for size in x.shape)
     partitioned = batch_rank > 0 and not symbolic and _may_be_partitioned(ctx)
     # XLA would split a size-1 axis too, and leave every shard but the first with zeros.
-    if partitioned or batch_rank > _MAX_BROADCAST_RANK:
+    if partitioned or not op.broadcasts or batch_rank > _MAX_BROADCAST_RANK:
         operands = _lower_jax(lambda *arrays: _broadcast(arrays, batch_rank), ctx, operands)
         inputs = [ShapedArray(outputs[0].shape[:batch_rank] + x.shape[batch_rank:], x.dtype) for x in inputs]
 

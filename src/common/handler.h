@@ -2,11 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <new>
+#include <numeric>
 #include <stdexcept>
 
 #include "common/batched.h"
 #include "common/floats.h"
+#include "common/pixels.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxops {
@@ -68,6 +71,35 @@ inline FloatType float_type(const ffi::AnyBuffer& buffer) {
     default:
       throw std::invalid_argument("expected a floating-point buffer");
   }
+}
+
+inline PixelType pixel_type(const ffi::AnyBuffer& buffer) {
+  switch (buffer.element_type()) {
+    case ffi::U8:
+      return PixelType::kUint8;
+    case ffi::S8:
+      return PixelType::kInt8;
+    case ffi::U16:
+      return PixelType::kUint16;
+    case ffi::S16:
+      return PixelType::kInt16;
+    case ffi::S32:
+      return PixelType::kInt32;
+    case ffi::F16:
+      return PixelType::kFloat16;
+    case ffi::BF16:
+      return PixelType::kBFloat16;
+    case ffi::F32:
+      return PixelType::kFloat32;
+    case ffi::F64:
+      return PixelType::kFloat64;
+    default:
+      throw std::invalid_argument("no kernel reads or writes images of this type");
+  }
+}
+
+inline int64_t product(ffi::Span<const int64_t> sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
 }
 
 // Each leading axis of `buffer` has the size that it has in `batch`, or size 1.

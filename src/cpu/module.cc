@@ -10,13 +10,15 @@ namespace nb = nanobind;
 
 namespace jaxops::cpu {
 
-extern "C" XLA_FFI_Handler jaxops_cpu_nms, jaxops_cpu_normalize, jaxops_cpu_resample;
+extern "C" XLA_FFI_Handler jaxops_cpu_nms, jaxops_cpu_normalize, jaxops_cpu_resample, jaxops_cpu_pool, jaxops_cpu_unpool;
 
 NB_MODULE(_cpu, module) {
   nb::dict targets;
   targets["jaxops_nms_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cpu_nms));
   targets["jaxops_normalize_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cpu_normalize));
   targets["jaxops_resample_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cpu_resample));
+  targets["jaxops_pool_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cpu_pool));
+  targets["jaxops_unpool_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cpu_unpool));
   module.attr("targets") = targets;
 
   nb::enum_<Isa>(module, "Isa").value("baseline", Isa::baseline).value("avx2", Isa::avx2).value("avx512", Isa::avx512);

@@ -46,6 +46,25 @@ inline void store(T* unaligned, Vector<T> vector) {
   __builtin_memcpy(unaligned, &vector, sizeof(vector));
 }
 
+// The greater of each pair of floats or doubles, or NaN if either is.
+template <class V>
+inline V maximum(V a, V b) {
+  [[maybe_unused]] constexpr bool kFloat = sizeof(a[0]) == 4;
+  // These instructions give b if either is NaN. GCC does not find them itself.
+#if defined(__AVX512F__)
+  const V larger = kFloat ? V(_mm512_maskz_max_ps(-1, __m512(a), __m512(b)))
+                          : V(_mm512_maskz_max_pd(-1, __m512d(a), __m512d(b)));
+#elif defined(__AVX2__)
+  const V larger = kFloat ? V(_mm256_max_ps(__m256(a), __m256(b))) : V(_mm256_max_pd(__m256d(a), __m256d(b)));
+#elif defined(__SSE2__)
+  const V larger = kFloat ? V(_mm_max_ps(__m128(a), __m128(b))) : V(_mm_max_pd(__m128d(a), __m128d(b)));
+#else
+  const V larger = a > b ? a : b;
+#endif
+  const auto is_nan = a != a;  // All ones, which is a NaN too.
+  return V(decltype(is_nan)(larger) | is_nan);
+}
+
 // Within each group of kGroup lanes, takes kRun lanes from a and b in turn, out of the group's first or second half.
 template <int kGroup, int kRun, int kHalf, class V, int... kLane>
 inline V zip(V a, V b, std::integer_sequence<int, kLane...>) {

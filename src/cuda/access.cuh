@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <tuple>
 
+#include "common/pixels.h"
 #include "common/portable.h"
 
 namespace jaxops::cuda {
@@ -41,6 +42,20 @@ struct alignas(std::min<size_t>(16, sizeof(T) * kCount)) Pack {
     Word words[kWords];
   };
 };
+
+template <class Real, class Pixel, int kWidth>
+__device__ Pack<Real, kWidth> to_reals(Pack<Pixel, kWidth> pixels) {
+  Pack<Real, kWidth> reals;
+  for (int i = 0; i < kWidth; ++i) reals[i] = to_real<Real>(pixels[i]);
+  return reals;
+}
+
+template <class Pixel, class Real, int kWidth>
+__device__ Pack<Pixel, kWidth> from_reals(Pack<Real, kWidth> reals) {
+  Pack<Pixel, kWidth> pixels;
+  for (int i = 0; i < kWidth; ++i) pixels[i] = from_real<Pixel>(reals[i]);
+  return pixels;
+}
 
 // Divides by multiplying. The product of the dividend and the divisor must be below 2^30.
 struct SmallDivisor {

@@ -5,13 +5,15 @@
 
 namespace nb = nanobind;
 
-extern "C" XLA_FFI_Handler jaxops_cuda_nms, jaxops_cuda_normalize, jaxops_cuda_resample;
+extern "C" XLA_FFI_Handler jaxops_cuda_nms, jaxops_cuda_normalize, jaxops_cuda_resample, jaxops_cuda_pool, jaxops_cuda_unpool;
 
 NB_MODULE(_cuda, module) {
   nb::dict targets;
   targets["jaxops_nms_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cuda_nms));
   targets["jaxops_normalize_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cuda_normalize));
   targets["jaxops_resample_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cuda_resample));
+  targets["jaxops_pool_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cuda_pool));
+  targets["jaxops_unpool_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cuda_unpool));
   module.attr("targets") = targets;
 
   module.attr("architectures") = nb::make_tuple(JAXOPS_ARCHITECTURES);

@@ -1,9 +1,6 @@
 // The signatures of the targets jaxops_normalize_v1 and jaxops_resample_v1, which the CPU and CUDA handlers share.
 #pragma once
 
-#include <functional>
-#include <numeric>
-
 #include "common/handler.h"
 #include "image/normalize_problem.h"
 #include "image/resample_problem.h"
@@ -30,34 +27,11 @@ XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(jaxops::ResampleOptions, StructMember<int3
 
 namespace jaxops {
 
-inline PixelType pixel_type(const ffi::AnyBuffer& buffer) {
-  switch (buffer.element_type()) {
-    case ffi::U8:
-      return PixelType::kUint8;
-    case ffi::U16:
-      return PixelType::kUint16;
-    case ffi::S16:
-      return PixelType::kInt16;
-    case ffi::S32:
-      return PixelType::kInt32;
-    case ffi::F16:
-      return PixelType::kFloat16;
-    case ffi::BF16:
-      return PixelType::kBFloat16;
-    case ffi::F32:
-      return PixelType::kFloat32;
-    case ffi::F64:
-      return PixelType::kFloat64;
-    default:
-      throw std::invalid_argument("no kernel reads or writes images of this type");
-  }
-}
-
 struct ImageShape {
   ffi::Span<const int64_t> batch;
   int64_t height, width, channels;
 
-  int64_t images() const { return std::accumulate(batch.begin(), batch.end(), int64_t{1}, std::multiplies()); }
+  int64_t images() const { return product(batch); }
 };
 
 inline ImageShape image_shape(const ffi::AnyBuffer& buffer, bool planar) {

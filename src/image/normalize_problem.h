@@ -1,7 +1,7 @@
 // A call of the normalization kernel. jaxops/_image/affine.py describes the operands.
 #pragma once
 
-#include "image/pixels.h"
+#include "image/normalizer.h"
 
 namespace jaxops {
 

@@ -1,7 +1,7 @@
 // A call of the resampling kernel. jaxops/_image/resample.py describes the operands.
 #pragma once
 
-#include "image/pixels.h"
+#include "image/normalizer.h"
 #include "image/taps.h"
 
 namespace jaxops {

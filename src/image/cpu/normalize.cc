@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "image/cpu/kernels.h"
-#include "image/cpu/pixel_vectors.h"
+#include "cpu/pixel_vectors.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 namespace {

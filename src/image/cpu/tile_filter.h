@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "image/cpu/pixel_vectors.h"
+#include "cpu/pixel_vectors.h"
 #include "image/resample_problem.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {

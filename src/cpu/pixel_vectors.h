@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "cpu/simd.h"
-#include "image/pixels.h"
+#include "common/pixels.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 

@@ -1,0 +1,119 @@
+"""The primitive under the four pooling functions.
+
+An item is (*spatial, C), so channels that come first are a batch axis. A window of several axes must be short.
+
+A maximum's code is the row-major number of its tap, or all ones where a ReLU cuts it off. The derivative of a maximum
+picks tangents by those codes. That and the average are linear, and each has a task that is its transpose.
+"""
+
+import dataclasses
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters import ad
+
+from jaxops import _arguments, _primitive
+from jaxops._pooling import pool_plain
+from jaxops._pooling.window import CENTRINGS, Window
+
+
+class Task(enum.IntEnum):
+    MAX = 0
+    ARGMAX = 1  # Also gives the codes.
+    AVERAGE = 2
+    SPREAD = 3
+    SCATTER = 4  # Also takes the codes, as PICK does.
+    PICK = 5  # A gather, which is left to XLA.
+
+
+_PAIRS = {Task.AVERAGE: Task.SPREAD, Task.PICK: Task.SCATTER}
+_TRANSPOSES = _PAIRS | {adjoint: forward for forward, adjoint in _PAIRS.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    task: Task
+    window: Window
+    dtype: np.dtype[Any]  # Of the result.
+    implementation: _primitive.Implementation  # As asked for, which PICK must pass on to its transpose.
+    relu: bool = False
+    count_padding: bool = False
+
+
+def bind(*operands: jax.Array, options: Options) -> Sequence[jax.Array]:
+    batch_rank = operands[0].ndim - len(options.window.axes) - 1
+    implementation = "xla" if options.task == Task.PICK else options.implementation
+    return _primitive.bind(_pool_p, *operands, batch_rank=batch_rank, implementation=implementation, options=options)
+
+
+def _results(x: jax.ShapeDtypeStruct, *codes: Any, options: Options) -> list[jax.ShapeDtypeStruct]:
+    window = options.window
+    shape = (*(window.cells if options.task in _PAIRS.values() else window.windows), x.shape[-1])
+    dtypes = [options.dtype, pool_plain.code_dtype(window)] if options.task == Task.ARGMAX else [options.dtype]
+    return [jax.ShapeDtypeStruct(shape, dtype) for dtype in dtypes]
+
+
+def _plain(x: jax.Array, *codes: jax.Array, options: Options) -> list[jax.Array]:
+    task, window, results = options.task, options.window, _results(x, options=options)  # type: ignore[arg-type]
+    if 0 in x.shape or 0 in results[0].shape:
+        return [jnp.zeros_like(result) for result in results]
+    if task == Task.MAX:
+        return [pool_plain.maximum(x, window, options.relu)]
+    if task == Task.ARGMAX:
+        return pool_plain.argmax(x, window, options.relu)
+    if task == Task.PICK:
+        return [pool_plain.pick(x, codes[0], window)]
+
+    def forward(y: jax.Array) -> jax.Array:
+        return pool_plain.pick(y, codes[0], window) if codes else pool_plain.average(y, window, options.count_padding)
+
+    x = x.astype(_arguments.compute_dtype(x.dtype))
+    if task == Task.AVERAGE:
+        return [forward(x).astype(options.dtype)]
+    return [jax.linear_transpose(forward, results[0].update(dtype=x.dtype))(x)[0].astype(options.dtype)]
+
+
+def _attributes(*operands: Any, options: Options) -> dict[str, Any]:
+    axes, centring = options.window
+    # The handler works out what follows from sizes, because those may be symbolic.
+    columns = [
+        (0 if axis.adaptive else axis.taps, axis.stride, axis.dilation)
+        + ((axis.low, axis.high) if centring == "VALID" else (0, 0))
+        for axis in axes
+    ]
+    return {
+        **dict(zip(("taps", "strides", "dilations", "lows", "highs"), np.array(columns, np.int32).T.copy(), strict=True)),
+        "task": np.int32(options.task),
+        "centring": np.int32(CENTRINGS.index(centring)),
+        "count_padding": options.count_padding,
+        "relu": options.relu,
+    }
+
+
+def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], *, options: Options, **params: Any) -> Any:
+    if options.task in _TRANSPOSES:
+        return bind(*primals, options=options), bind(tangents[0], *primals[1:], options=options)
+    best, codes = bind(*primals, options=dataclasses.replace(options, task=Task.ARGMAX))
+    (tangent,) = bind(tangents[0], codes, options=dataclasses.replace(options, task=Task.PICK))
+    if options.task == Task.MAX:
+        return [best], [tangent]
+    return [best, codes], [tangent, ad.Zero(jax.typeof(codes).to_tangent_aval())]
+
+
+def _transpose(
+    cotangents: Sequence[Any], x: Any, *codes: jax.Array, options: Options, batch_rank: int, **params: Any
+) -> list[jax.Array | None]:
+    if isinstance(cotangents[0], ad.Zero):
+        return [None] * (1 + len(codes))
+    back = dataclasses.replace(options, task=_TRANSPOSES[options.task], dtype=x.aval.dtype)
+    (cotangent,) = bind(cotangents[0], *codes, options=back)
+    return [_primitive.unbroadcast(cotangent, x.aval, batch_rank), *[None] * len(codes)]
+
+
+_pool_p = _primitive.define(_primitive.Op("jaxops_pool_v1", _results, _plain, _attributes, broadcasts=False))
+ad.primitive_jvps[_pool_p] = _jvp
+ad.primitive_transposes[_pool_p] = _transpose

@@ -1,0 +1,203 @@
+"""The description of a sliding window, which pooling and convolution share, and its checks."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxops import _arguments
+from jaxops._arguments import Array, ArrayLike
+
+Sizes = int | Sequence[int]
+Padding = str | int | Sequence[int | Sequence[int]]
+
+CENTRINGS = ("VALID", "SAME", "SAME_LOWER")
+_MAX_SIDE = 2**30  # So that the kernels' positions fit in int32.
+
+
+class Axis(NamedTuple):
+    """The windows along one spatial axis. A cell is a position of the input, and a tap is a place within a window.
+
+    Sizes may be symbolic, so the methods use only arithmetic.
+    """
+
+    cells: int
+    windows: int
+    taps: int  # The most that a window has.
+    stride: int = 1
+    dilation: int = 1
+    low: int = 0
+    high: int = 0
+    adaptive: bool = False
+
+    @property
+    def extent(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def overhang(self) -> int:
+        """The padding that the last window needs, or minus the cells that it leaves. ceil_mode can take it past `high`."""
+        return (self.windows - 1) * self.stride + self.extent - self.low - self.cells
+
+
+class Window(NamedTuple):
+    axes: tuple[Axis, ...]
+    centring: str = "VALID"  # Whether the padding follows from the sizes.
+
+    @property
+    def cells(self) -> tuple[int, ...]:
+        return tuple(axis.cells for axis in self.axes)
+
+    @property
+    def windows(self) -> tuple[int, ...]:
+        return tuple(axis.windows for axis in self.axes)
+
+    @property
+    def is_short(self) -> bool:
+        """Whether a byte can number its taps, with one value to spare."""
+        taps = math.prod(axis.taps for axis in self.axes)
+        return not jax.export.is_symbolic_dim(taps) and taps <= 255
+
+    def passes(self) -> list["Window"]:
+        """Itself if short, or else windows of one axis each that together do the same.
+
+        The last axis goes first, so that the first maximum in row-major order still wins.
+        """
+        if self.is_short:
+            return [self]
+        before = [Axis(size, size, 1) for size in self.cells]
+        after = [Axis(size, size, 1) for size in self.windows]
+        moving = [i for i, axis in enumerate(self.axes) if axis != before[i]]
+        return [Window((*before[:i], self.axes[i], *after[i + 1 :]), self.centring) for i in reversed(moving)]
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+
+
+def sizes(name: str, value: Any, rank: int | None = None, minimum: int = 1, symbolic: bool = False) -> tuple[int, ...]:
+    """A static integer for each spatial axis. Without a `rank`, it sets their number, and one integer means two."""
+    given = value if is_sequence(value) else (value,) * (rank or 2)
+    if len(given) not in ((rank,) if rank else (1, 2, 3)):
+        wanted = f"one entry for each of the {rank} spatial axes" if rank else "one, two or three entries"
+        raise ValueError(f"{name} must be an integer or have {wanted}, got {value!r}")
+    return tuple(
+        size if symbolic and jax.export.is_symbolic_dim(size) else _arguments.integer(name, size, minimum)
+        for size in given
+    )
+
+
+def feature_maps(inputs: ArrayLike, rank: int, channel_axis: Any) -> tuple[Array, tuple[int, ...], bool]:
+    """`inputs` as an array, the sizes of its `rank` spatial axes, and whether its channels come before those."""
+    x = _arguments.array("inputs", inputs, "floats, integers or bools")
+    if x.ndim <= rank:
+        raise ValueError(
+            f"inputs must have {rank} spatial axes and one for channels, got shape {x.shape}. "
+            "Give it one channel with inputs[..., None]."
+        )
+    axis = _arguments.integer("channel_axis", channel_axis)
+    if axis in (-1, x.ndim - 1):
+        return x, x.shape[-rank - 1 : -1], False
+    if axis in (-rank - 1, x.ndim - rank - 1):
+        return x, x.shape[-rank:], True
+    raise ValueError(
+        f"channel_axis must be the last axis or the one before the {rank} spatial axes (-1 or {-rank - 1}), got {axis} "
+        f"for inputs of shape {x.shape}"
+    )
+
+
+def check_indexable(name: str, cells: tuple[int, ...]) -> None:
+    if not jax.export.is_symbolic_dim(total := math.prod(cells)) and total >= 2**31:
+        raise ValueError(f"{name} must have fewer than 2**31 cells, for int32 indices, got {cells}")
+
+
+def sliding(
+    cells: tuple[int, ...], taps: tuple[int, ...], strides: Any, padding: Any, dilation: Any, ceil_mode: Any = False
+) -> Window:
+    rank = len(taps)
+    steps = sizes("strides", 1 if strides is None else strides, rank)
+    gaps = sizes("dilation", dilation, rank)
+    return _sliding(cells, taps, steps, gaps, *_padding(padding, rank), _arguments.flag("ceil_mode", ceil_mode))
+
+
+@functools.lru_cache(maxsize=256)
+def adaptive(cells: tuple[int, ...], windows: tuple[int, ...]) -> Window:
+    """Window i runs from floor(i * cells / windows) to ceil((i + 1) * cells / windows)."""
+    axes = []
+    for size, count in zip(cells, windows, strict=True):
+        if size == 0 and count:
+            raise ValueError(f"output_size must be 0 along an empty axis, got {windows} for spatial shape {cells}")
+        if not count:
+            axes.append(Axis(size, 0, 1))
+        elif not jax.export.is_symbolic_dim(size) and size % count == 0:
+            axes.append(Axis(size, count, size // count, size // count))
+        else:
+            axes.append(Axis(size, count, (size + 2 * count - 2) // count, adaptive=True))
+    return Window(tuple(axes))
+
+
+@functools.lru_cache(maxsize=256)
+def poolable(window: Window) -> Window:
+    """`window`, once checked for what pooling needs and convolution does not."""
+    for i, axis in enumerate(window.axes):
+        if jax.export.is_symbolic_dim(axis.cells):
+            continue
+        longest = max(axis.cells + axis.low + axis.high, axis.windows, axis.extent, axis.stride, axis.dilation)
+        if longest > _MAX_SIDE:
+            raise ValueError(f"a padded axis, window or stride may span at most 2**30 cells, got {longest} on axis {i}")
+        if axis.windows and not axis.adaptive and _misses_the_input(axis):
+            raise ValueError(
+                f"padding must leave every window a cell of the input, got {(axis.low, axis.high)} on spatial axis {i}, "
+                f"which has {axis.cells} cells and windows of {axis.taps} with stride {axis.stride} and dilation "
+                f"{axis.dilation}"
+            )
+    return window
+
+
+def _misses_the_input(axis: Axis) -> bool:
+    if axis.cells == 0 or max(axis.low, axis.overhang) >= axis.extent:
+        return True
+    # Taps further apart than the input is long can straddle it. Remainders repeat, so a few windows decide that.
+    starts = np.arange(min(axis.windows, axis.cells + 1) if axis.dilation > axis.cells else 0) * axis.stride - axis.low
+    return bool((starts % axis.dilation >= axis.cells).any())
+
+
+def _padding(value: Any, rank: int) -> tuple[str, tuple[tuple[int, ...], ...]]:
+    if isinstance(value, str):
+        return _arguments.choice("padding", value.upper(), CENTRINGS), ((0, 0),) * rank
+    by_axis = value if is_sequence(value) else [value] * rank
+    if len(by_axis) != rank or any(is_sequence(pair) and len(pair) != 2 for pair in by_axis):
+        raise ValueError(
+            f"padding must be a name, an integer, or an integer or (low, high) pair for each of the {rank} spatial "
+            f"axes, got {value!r}"
+        )
+    return "VALID", tuple(sizes("padding", pair, 2, minimum=0) for pair in by_axis)
+
+
+@functools.lru_cache(maxsize=256)
+def _sliding(
+    cells: tuple[int, ...],
+    taps: tuple[int, ...],
+    strides: tuple[int, ...],
+    dilations: tuple[int, ...],
+    centring: str,
+    pairs: tuple[tuple[int, ...], ...],
+    ceil_mode: bool,
+) -> Window:
+    axes = []
+    for size, count, stride, dilation, (low, high) in zip(cells, taps, strides, dilations, pairs, strict=True):
+        axis = Axis(size, -(-size // stride), count, stride, dilation)
+        if centring != "VALID":
+            total = jax.core.max_dim(axis.overhang, 0)
+            low = (total + (centring == "SAME_LOWER")) // 2
+            axes.append(axis._replace(low=low, high=total - low))
+            continue
+        slack = size + low + high - axis.extent
+        windows = slack // stride + 1
+        if ceil_mode:  # A last, partial window counts if it starts before the high padding.
+            windows = jax.core.max_dim(windows, jax.core.min_dim(-(-slack // stride) + 1, -(-(size + low) // stride)))
+        axes.append(axis._replace(windows=jax.core.max_dim(windows, 0), low=low, high=high))
+    return Window(tuple(axes), centring)

@@ -1,0 +1,139 @@
+// The windows along one spatial axis, fixed or adaptive. Their arithmetic divides only where they are dilated.
+#pragma once
+
+#include <cstdint>
+#include <numeric>
+
+#include "common/portable.h"
+
+namespace jaxops {
+
+// Multiplies by a fraction, held to 64 binary places. That is exact for numbers below 2^31.
+class Ratio {
+ public:
+  Ratio() = default;
+
+  // Gives the greatest integer that is at most the product.
+  static Ratio at_most(uint32_t numerator, uint32_t denominator) {
+    return Ratio(ceil_div<Wide>(Wide{numerator} << 64, denominator));
+  }
+
+  // Gives the greatest integer that is less than the product, which must be positive.
+  static Ratio less_than(uint32_t numerator, uint32_t denominator) {
+    return Ratio(ceil_div<Wide>(Wide{numerator} << 64, denominator) - 1);
+  }
+
+  JAXOPS_SHARED int32_t operator()(uint32_t x) const {
+    return x * whole_ + static_cast<uint32_t>((uint64_t{x} * high_ + (uint64_t{x} * low_ >> 32)) >> 32);
+  }
+
+ private:
+  using Wide = unsigned __int128;
+
+  explicit Ratio(Wide bits) : whole_(bits >> 64), high_(bits >> 32), low_(bits) {}
+
+  uint32_t whole_, high_, low_;
+};
+
+struct Range {
+  int32_t begin, end;
+
+  JAXOPS_SHARED int32_t size() const { return end - begin; }
+};
+
+// The positions that one result reads: `count` of them, a fixed step apart.
+struct Span {
+  int32_t first, count;
+};
+
+// A cell is a position of the input, and a tap is a place within a window. The forward pass reads the cells of each
+// window. Its adjoint reads, for each cell, the windows that hold it.
+struct Axis {
+  int32_t cells, windows;
+  int32_t taps;  // The most that a window has.
+  int32_t dilation;
+  int32_t low;     // The padding before the first cell.
+  int32_t reach;   // Where the last window ends.
+  Range counted;   // The positions that an average divides by.
+  bool is_even;    // Whether every window has all its taps counted.
+  bool is_adaptive;
+  Ratio pace;      // The distance between windows.
+  Ratio density;   // Its inverse.
+  Ratio undilate;  // From a distance in cells to one in taps.
+  int32_t period;  // The step between the windows that hold a cell.
+
+  static Axis fixed(int32_t cells, int32_t windows, int32_t taps, int32_t stride, int32_t dilation, int32_t low,
+                    Range counted) {
+    const int32_t reach = (windows - 1) * stride - low + (taps - 1) * dilation + 1;
+    return {.cells = cells,
+            .windows = windows,
+            .taps = taps,
+            .dilation = dilation,
+            .low = low,
+            .reach = reach,
+            .counted = counted,
+            .is_even = counted.begin <= -low && counted.end >= reach,
+            .is_adaptive = false,
+            .pace = Ratio::at_most(stride, 1),
+            .density = Ratio::less_than(1, stride),
+            .undilate = Ratio::at_most(1, dilation),
+            .period = dilation / std::gcd(stride, dilation)};
+  }
+
+  // One window over everything.
+  static Axis whole(int32_t cells) { return fixed(cells, 1, cells, cells, 1, 0, {0, cells}); }
+
+  // Window i runs from floor(i * cells / windows) to ceil((i + 1) * cells / windows).
+  static Axis adaptive(int32_t cells, int32_t windows) {
+    Axis axis = whole(cells);
+    axis.windows = windows;
+    axis.taps = (int64_t{cells} + 2 * int64_t{windows} - 2) / windows;
+    axis.is_even = false;
+    axis.is_adaptive = true;
+    axis.pace = Ratio::at_most(cells, windows);
+    axis.density = Ratio::less_than(windows, cells);
+    return axis;
+  }
+
+  bool is_identity() const { return taps == 1 && windows == cells && low == 0 && reach == cells; }
+  bool is_whole() const { return windows == 1 && taps == cells && low == 0 && reach == cells; }
+
+  // Both count padding. The windows are the same seen from either end, so one formula serves for both.
+  JAXOPS_SHARED int32_t start(int32_t window) const { return pace(window) - low; }
+  JAXOPS_SHARED int32_t end(int32_t window) const { return reach - pace(windows - 1 - window); }
+
+  JAXOPS_SHARED int32_t tap(int32_t window, int32_t cell) const { return undilate(cell - start(window)); }
+
+  JAXOPS_SHARED int32_t sources(bool adjoint) const { return adjoint ? windows : cells; }
+  JAXOPS_SHARED int32_t results(bool adjoint) const { return adjoint ? cells : windows; }
+  JAXOPS_SHARED int32_t step(bool adjoint) const { return adjoint ? period : dilation; }
+
+  // A range around what a result reads. Neither end falls as the result rises.
+  JAXOPS_SHARED Range hull(int32_t result, bool adjoint) const {
+    if (!adjoint) return {clamp(start(result), 0, cells), clamp(end(result), 0, cells)};
+    return {result < reach ? greater(0, windows - 1 - density(reach - result)) : windows,
+            lesser(windows, density(result + low + 1) + 1)};
+  }
+
+  JAXOPS_SHARED Span span(int32_t result, bool adjoint) const {
+    if (!adjoint) return taps_within(result, {0, cells});
+    auto [first, last] = hull(result, true);
+    if (dilation == 1) return {first, last - first};
+    while (first < last && tap(first, result) * dilation != result - start(first)) ++first;
+    return {first, ceil_div(last - first, period)};
+  }
+
+  // What an average divides a window's sum by.
+  JAXOPS_SHARED int32_t divisor(int32_t window) const { return taps_within(window, counted).count; }
+
+ private:
+  JAXOPS_SHARED Span taps_within(int32_t window, Range bounds) const {
+    const int32_t from = start(window), to = lesser(end(window), bounds.end);
+    int32_t first = greater(from, bounds.begin);
+    if (dilation == 1) return {first, greater(to - first, 0)};
+    first = from + undilate(first - from + dilation - 1) * dilation;
+    return {first, undilate(greater(to - first, 0) + dilation - 1)};
+  }
+};
+
+}  // namespace jaxops

@@ -1,0 +1,120 @@
+// Cuts a pooling result into tiles that fit the cache and are numerous enough to keep every thread busy.
+#pragma once
+
+#include <array>
+#include <initializer_list>
+
+#include "cpu/parallel.h"
+#include "pooling/problems.h"
+
+namespace jaxops::cpu::JAXOPS_ISA {
+
+struct Stretch {
+  int64_t begin, end;
+
+  int64_t size() const { return end - begin; }
+};
+
+struct Tile {
+  Stretch planes, channels;
+  Range results[3], sources[3];  // On each axis: what it writes, and a range around what it reads.
+};
+
+class Tiling {
+ public:
+  // The ways to cut. The first three are the spatial axes.
+  enum Cut { kDepth, kHeight, kWidth, kPlanes, kChannels };
+  using Sizes = std::array<double, 5>;
+
+  // `footprint(results, sources)` gives the working memory of a tile of those sizes, in values.
+  template <class Footprint>
+  Tiling(const PoolProblem& problem, const Threads& threads, std::initializer_list<Cut> cuts, double max_footprint,
+         Footprint footprint)
+      : problem_(problem), adjoint_(is_adjoint(problem.task)) {
+    for (int i = 0; i < 3; ++i) units_[i] = problem.axes[i].results(adjoint_);
+    units_[kPlanes] = problem.planes;
+    units_[kChannels] = greater<int64_t>(1, problem.channels / kChannelUnit);
+
+    const double values = problem.planes * problem.channels * greater(problem.cells(), problem.windows());
+    const double wanted = threads.count == 1 ? 1 : lesser<double>(threads.count * kTilesPerThread, values / kMinValues);
+    while (count() < wanted || footprint(results(parts_), sources(parts_)) > max_footprint) {
+      Counts best = parts_;
+      double least = cost(parts_) * kMaxCostGrowth;
+      for (Cut cut : cuts) {
+        Counts finer = parts_;
+        finer[cut] = lesser(2 * finer[cut], units_[cut]);
+        if (finer == parts_ || cost(finer) >= least) continue;
+        best = finer;
+        least = cost(finer) * (1 - 1e-9);  // So that rounding does not break a tie.
+      }
+      if (best == parts_) break;
+      parts_ = best;
+    }
+  }
+
+  int64_t count() const { return parts_[0] * parts_[1] * parts_[2] * parts_[3] * parts_[4]; }
+
+  Tile operator[](int64_t number) const {
+    auto next = [&](int cut) {
+      const int64_t part = number % parts_[cut], least = units_[cut] / parts_[cut], extra = units_[cut] % parts_[cut];
+      number /= parts_[cut];
+      return Stretch{part * least + lesser(part, extra), (part + 1) * least + lesser(part + 1, extra)};
+    };
+    Tile tile;
+    const Stretch units = next(kChannels);
+    tile.channels = {units.begin * kChannelUnit,
+                     units.end == units_[kChannels] ? problem_.channels : units.end * kChannelUnit};
+    for (int i = 2; i >= 0; --i) {
+      const auto [begin, end] = next(i);
+      tile.results[i] = {static_cast<int32_t>(begin), static_cast<int32_t>(end)};
+      tile.sources[i] = {problem_.axes[i].hull(begin, adjoint_).begin, problem_.axes[i].hull(end - 1, adjoint_).end};
+    }
+    tile.planes = next(kPlanes);
+    return tile;
+  }
+
+ private:
+  using Counts = std::array<int64_t, 5>;
+
+  static constexpr int64_t kChannelUnit = 32;  // A whole number of vectors and of cache lines.
+  static constexpr int64_t kTilesPerThread = 8;
+  static constexpr double kMinValues = 16384;    // Fewer are not worth waking a thread for.
+  static constexpr double kMaxCostGrowth = 1.5;  // Past this, a cut costs more than leaving the cache.
+  static constexpr double kRunCost = 64;         // Of starting to read somewhere else, in values.
+
+  Sizes results(const Counts& parts) const {
+    Sizes sizes;
+    for (int cut = 0; cut < 5; ++cut) sizes[cut] = static_cast<double>(units_[cut]) / parts[cut];
+    sizes[kChannels] = static_cast<double>(problem_.channels) / parts[kChannels];
+    return sizes;
+  }
+
+  Sizes sources(const Counts& parts) const {
+    Sizes sizes = results(parts);
+    for (int i = 0; i < 3; ++i) {
+      const Axis& axis = problem_.axes[i];
+      const double all = axis.sources(adjoint_), one = axis.hull(units_[i] / 2, adjoint_).size();
+      sizes[i] = lesser(all, one + (sizes[i] - 1) * all / units_[i]);
+    }
+    return sizes;
+  }
+
+  // What all the tiles read. Neighbours read the same cells where windows overlap.
+  double cost(const Counts& parts) const {
+    const Sizes sizes = sources(parts);
+    double run = 1, total = 1;
+    bool is_contiguous = true;
+    for (Cut cut : {kChannels, kWidth, kHeight, kDepth, kPlanes}) {
+      if (is_contiguous) run *= sizes[cut];
+      is_contiguous &= parts[cut] == 1;
+      total *= sizes[cut] * parts[cut];
+    }
+    return total * (1 + kRunCost / run);
+  }
+
+  const PoolProblem& problem_;
+  const bool adjoint_;
+  Counts units_, parts_ = {1, 1, 1, 1, 1};
+};
+
+}  // namespace jaxops::cpu::JAXOPS_ISA

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cuda/runtime.h"
+#include "pooling/problems.h"
+
+namespace jaxops::cuda {
+
+// Whether a problem is for pool_long_windows. The rest are for walk.
+bool has_long_windows(const PoolProblem& problem);
+
+void pool_long_windows(const PoolProblem& problem, cudaStream_t stream);
+void walk(const PoolProblem& problem, cudaStream_t stream);
+
+// `winners` has room for an index for each cell.
+void unpool(const UnpoolProblem& problem, int32_t* winners, cudaStream_t stream);
+
+}  // namespace jaxops::cuda

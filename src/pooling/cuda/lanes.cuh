@@ -1,0 +1,126 @@
+// A thread pools four series at once, which share all its index arithmetic and give it four loads in flight.
+#pragma once
+
+#include "cuda/access.cuh"
+#include "pooling/problems.h"
+
+namespace jaxops::cuda {
+
+inline constexpr int kLanes = 4;
+
+template <class T>
+using Quad = Pack<T, kLanes>;
+
+// The size of one digit of a flat index.
+class Radix {
+ public:
+  Radix() = default;
+  explicit Radix(int64_t size) : size_(size), inverse_(Ratio::at_most(size <= INT32_MAX, lesser<int64_t>(size, INT32_MAX))) {}
+
+  JAXOPS_SHARED int64_t size() const { return size_; }
+
+  // Removes the lowest digit from `index`, and returns it.
+  __device__ int64_t take(int64_t& index) const {
+    const int64_t whole = index;
+    index = whole <= INT32_MAX ? inverse_(whole) : whole / size_;
+    return whole - index * size_;
+  }
+
+ private:
+  int64_t size_;
+  Ratio inverse_;
+};
+
+// How a problem's series are dealt into fours. Packed, they are neighbouring channels and move in one instruction.
+// Otherwise they are one channel of neighbouring planes.
+struct LanePlan {
+  int64_t planes, source_plane, result_plane;  // The last two in values.
+  int64_t columns;                             // Threads across the channels.
+  int planes_at_once;
+
+  LanePlan() = default;
+  LanePlan(int64_t planes, int64_t source_plane, int64_t result_plane, int64_t channels, bool packed)
+      : planes(planes),
+        source_plane(source_plane),
+        result_plane(result_plane),
+        columns(packed ? channels / kLanes : channels),
+        planes_at_once(packed || greater(source_plane, result_plane) > UINT32_MAX / kLanes ? 1 : kLanes) {}
+
+  int64_t layers() const { return ceil_div<int64_t>(planes, planes_at_once); }
+};
+
+template <bool kPacked>
+class Lanes {
+ public:
+  __device__ Lanes(const LanePlan& plan, int64_t layer, int64_t column) {
+    const int64_t plane = kPacked ? layer : layer * plan.planes_at_once, channel = kPacked ? column * kLanes : column;
+    source_start = plane * plan.source_plane + channel;
+    result_start = plane * plan.result_plane + channel;
+    count_ = lesser<int64_t>(plan.planes - plane, plan.planes_at_once);
+    result_plane_ = plan.result_plane;
+    // A lane past the last plane reads that one again.
+    for (int i = 0; i < kLanes; ++i) offsets_[i] = lesser(i, count_ - 1) * static_cast<uint32_t>(plan.source_plane);
+  }
+
+  template <class T>
+  __device__ Quad<T> load(const T* at) const {
+    if (kPacked) return Quad<T>::load(at);
+    Quad<T> values;
+    for (int i = 0; i < kLanes; ++i) values[i] = Pack<T, 1>::load(at + (i ? offsets_[i] : 0))[0];
+    return values;
+  }
+
+  template <class T>
+  __device__ void store(T* at, Quad<T> values) const {
+    if (kPacked) return values.store(at);
+    for (int i = 0; i < kLanes; ++i) {
+      if (i == 0 || i < count_) at[i * result_plane_] = values[i];
+    }
+  }
+
+  // Stores the values of a task whose source has that Pixel.
+  template <Task kTask, class Pixel>
+  __device__ void store_result(const PoolProblem& problem, int64_t offset, Quad<RealOf<Pixel>> values) const {
+    auto store_as = [&]<class Stored>(Stored) {
+      store(static_cast<Stored*>(problem.result) + offset, from_reals<Stored>(values));
+    };
+    if constexpr (is_maximum(kTask) || kTask == Task::kScatter || std::is_same_v<Pixel, double>) {
+      store_as(Pixel{});
+    } else {
+      visit_float<float>(problem.result_type, store_as);
+    }
+  }
+
+  int64_t source_start, result_start;
+
+ private:
+  uint32_t offsets_[kLanes], result_plane_;
+  int count_;
+};
+
+// NaN if either is.
+template <class Real>
+__device__ Real maximum(Real a, Real b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<Real, float>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
+  return beats(b, a) ? b : a;
+}
+
+// Calls launch(pixel, packed) with the source's type, and whether its lanes are packed as a constant.
+template <Task kTask, class Launch>
+void visit_lanes(const PoolProblem& problem, Launch launch) {
+  const uintptr_t addresses = reinterpret_cast<uintptr_t>(problem.source) | reinterpret_cast<uintptr_t>(problem.result) |
+                              reinterpret_cast<uintptr_t>(problem.codes);
+  visit_pooled<kTask>(problem.source_type, [&]<class Pixel>(Pixel pixel) {
+    if constexpr (!std::is_same_v<Pixel, double>) {
+      if (problem.channels % kLanes == 0 && addresses % 16 == 0) return launch(pixel, std::true_type{});
+    }
+    launch(pixel, std::false_type{});
+  });
+}
+
+}  // namespace jaxops::cuda

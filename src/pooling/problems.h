@@ -1,0 +1,94 @@
+// What the pooling kernels are asked to do. Every array is dense, with its channels last.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "common/pixels.h"
+#include "pooling/axis.h"
+
+namespace jaxops {
+
+// The values are those of Task in jaxops/_pooling/pool.py.
+enum class Task {
+  kMax,
+  kArgMax,   // Also writes each maximum's code: the row-major number of its tap.
+  kAverage,
+  kSpread,   // The adjoint of kAverage.
+  kScatter,  // Adds each window's value to the cell that its code names.
+};
+
+JAXOPS_SHARED constexpr bool is_adjoint(Task task) { return task == Task::kSpread || task == Task::kScatter; }
+JAXOPS_SHARED constexpr bool is_maximum(Task task) { return task == Task::kMax || task == Task::kArgMax; }
+JAXOPS_SHARED constexpr bool has_codes(Task task) { return task == Task::kArgMax || task == Task::kScatter; }
+
+// A window of more taps than this has a single axis, and codes of four bytes instead of one.
+inline constexpr int32_t kMaxShortTaps = 255;
+
+// For a window whose maximum a ReLU cuts off.
+template <class Code>
+inline constexpr Code kNoCode = static_cast<Code>(-1);
+
+struct PoolProblem {
+  Task task;
+  int64_t planes, channels;
+  int rank;      // At least 1.
+  Axis axes[3];  // The first 3 - rank have one cell.
+  const void* source;
+  void* result;
+  void* codes;
+  PixelType source_type, result_type;  // They differ only for an average between float32 and a half type.
+  bool wide_codes, relu;
+
+  JAXOPS_SHARED int64_t cells() const { return int64_t{axes[0].cells} * axes[1].cells * axes[2].cells; }
+  JAXOPS_SHARED int64_t windows() const { return int64_t{axes[0].windows} * axes[1].windows * axes[2].windows; }
+};
+
+// Whether a value later in the window replaces the maximum so far.
+template <class Value>
+JAXOPS_SHARED bool beats(Value later, Value best) {
+  return !(later <= best) && best == best;
+}
+
+template <class Pixel>
+using RealOf = std::conditional_t<std::is_same_v<Pixel, double>, double, float>;
+
+// Calls `visit` with a value of the C++ type for `type`. Only a maximum takes bytes.
+template <Task kTask, class Visit>
+void visit_pooled(PixelType type, Visit visit) {
+  if constexpr (is_maximum(kTask)) {
+    if (type == PixelType::kUint8) return visit(uint8_t{});
+    if (type == PixelType::kInt8) return visit(int8_t{});
+  }
+  visit_float<double>(type, visit);
+}
+
+template <auto kValue>
+using Constant = std::integral_constant<decltype(kValue), kValue>;
+
+// Calls `visit` with `task` as a constant. It must be among kTasks.
+template <Task... kTasks, class Visit>
+void visit_task(Task task, Visit visit) {
+  ((task == kTasks ? visit(Constant<kTasks>{}) : void()), ...);
+}
+
+// Writes each value at its index among zeros, and the last of those that share one. The adjoint reads them back.
+struct UnpoolProblem {
+  int64_t planes, channels;
+  int32_t values, cells;  // Of one channel of a plane.
+  const void* source;
+  const int32_t* indices;
+  void* result;
+  int value_bytes;
+  bool adjoint;
+};
+
+// Calls `visit` with an unsigned integer of that size.
+template <class Visit>
+void visit_word(int bytes, Visit visit) {
+  if (bytes == 1) return visit(uint8_t{});
+  if (bytes == 2) return visit(uint16_t{});
+  bytes == 4 ? visit(uint32_t{}) : visit(uint64_t{});
+}
+
+}  // namespace jaxops

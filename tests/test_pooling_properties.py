@@ -1,0 +1,159 @@
+"""Values, indices and gradients against NumPy, on random and on chosen geometries."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxops
+import pooling_reference as reference
+from pooling_reference import Geometry, random_geometry, tied_values
+
+TOLERANCES = {"float16": 1e-3, "bfloat16": 8e-3, "float32": 2e-5, "float64": 1e-12}
+
+
+def assert_close(found, expected, dtype):
+    assert found.dtype == dtype and found.shape == expected.shape
+    tolerance = TOLERANCES[found.dtype.name]
+    np.testing.assert_allclose(np.asarray(found, np.float64), expected, rtol=tolerance, atol=tolerance)
+
+
+def check_max(geometry, rng, implementation, dtype=np.float32):
+    x, cotangent = tied_values(rng, geometry.shape, dtype), rng.integers(-3, 4, geometry.pooled_shape).astype(dtype)
+    options = {"implementation": implementation}
+    if not geometry.output_size:
+        options["relu"] = rng.random() < 0.4
+    best, indices, gradient = reference.max_pool(geometry, x, cotangent, options.get("relu"))
+
+    @jax.jit
+    def run(x, cotangent):
+        results = geometry.call("max", x, **options), geometry.call("max", x, return_indices=True, **options)
+        if not jnp.issubdtype(dtype, np.floating):
+            return *results, None
+        return *results, jax.vjp(lambda x: geometry.call("max", x, **options), x)[1](cotangent)[0]
+
+    alone, (found, found_indices), found_gradient = run(x, cotangent)
+    assert alone.dtype == found.dtype == dtype and found_indices.dtype == np.int32
+    np.testing.assert_array_equal(np.asarray(alone, np.float64), best)
+    np.testing.assert_array_equal(np.asarray(found, np.float64), best)
+    np.testing.assert_array_equal(found_indices, indices)
+    if found_gradient is not None:
+        assert_close(found_gradient, gradient, dtype)
+
+
+def check_avg(geometry, rng, implementation, dtype=np.float32):
+    x, cotangent = (rng.normal(size=shape).astype(dtype) for shape in (geometry.shape, geometry.pooled_shape))
+    options = {} if geometry.output_size else {"count_include_pad": rng.random() < 0.5}
+    means, gradient = reference.avg_pool(geometry, x, cotangent, **options)
+
+    @jax.jit
+    def run(x, cotangent):
+        found, backward = jax.vjp(lambda x: geometry.call("avg", x, implementation=implementation, **options), x)
+        return found, backward(cotangent)[0]
+
+    for found, expected in zip(run(x, cotangent), (means, gradient), strict=True):
+        assert_close(found, expected, dtype)
+
+
+@pytest.mark.parametrize("check", [check_max, check_avg])
+@pytest.mark.parametrize("seed", range(40))
+def test_random_geometries(seed, check, implementation):
+    rng = np.random.default_rng(seed)
+    check(random_geometry(rng), rng, implementation)
+
+
+@pytest.mark.parametrize("check", [check_max, check_avg])
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, np.float64])
+@pytest.mark.parametrize("seed", range(100, 104))
+def test_other_floats(seed, dtype, check, implementation, x64):
+    rng = np.random.default_rng([seed, np.dtype(dtype).num])
+    check(random_geometry(rng), rng, implementation, dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("seed", range(200, 204))
+def test_bytes(seed, dtype, implementation):
+    rng = np.random.default_rng(seed)
+    check_max(random_geometry(rng), rng, implementation, dtype)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int16, np.uint16, np.int32, np.uint32, np.int64])
+def test_other_integers(dtype, x64):
+    rng = np.random.default_rng(np.dtype(dtype).num)
+    check_max(random_geometry(rng), rng, None, dtype)
+    check_max(Geometry(2, (7, 20), 3, output_size=(3, 7)), rng, None, dtype)
+
+
+SAME = ((1, 1), (1, 1))
+# Each is large or odd enough to take a path that random geometries seldom do.
+CHOSEN = {
+    "tiles of rows": Geometry(1, (90, 70), 40, (3, 3), (2, 2), SAME),
+    "tiles of channels": Geometry(1, (14, 14), 420, (13, 13), padding=((6, 6), (6, 6))),
+    "tiles of planes": Geometry(3, (9, 9), 333, (3, 3), (2, 2), SAME, planar=True),
+    "tiles of a row": Geometry(1, (9000,), 3, (5,), (2,), ((2, 2),)),
+    "tiles in depth": Geometry(1, (20, 12, 12), 32, (3, 3, 3), padding=(*SAME, (1, 1))),
+    "one large plane": Geometry(1, (150, 170), 1, (2, 3), (2, 1), ceil_mode=True),
+    "gaps between windows": Geometry(1, (120, 40), 36, (2, 2), (70, 9)),
+    "255 taps": Geometry(2, (19, 18), 4, (17, 15), padding=SAME),
+    "256 taps": Geometry(2, (19, 18), 4, (16, 16), padding=SAME),
+    "tall windows": Geometry(1, (130, 4), 8, (100, 2), padding=SAME),
+    "fairly tall windows": Geometry(1, (60, 4), 8, (40, 2), padding=SAME),
+    "long windows": Geometry(2, (700,), 3, (300,), (7,), ((100, 299),)),
+    "long windows, many channels": Geometry(2, (400,), 44, (260,), (20,), ((9, 0),)),
+    "long dilated windows": Geometry(2, (900,), 2, (5,), (6,), ((150, 10),), (100,)),
+    "very long window": Geometry(1, (20000,), 1, output_size=(2,)),
+    "global": Geometry(3, (7, 7), 100, output_size=(1, 1)),
+    "global, channels first": Geometry(3, (7, 7), 50, output_size=(1, 1), planar=True),
+    "global, two passes": Geometry(2, (30, 40), 12, output_size=(1, 1)),
+    "global, three passes": Geometry(2, (9, 8, 17), 3, output_size=(1, 1, 1), planar=True),
+    "only the first axis": Geometry(2, (9, 5), 3, (3, 1), (2, 1)),
+    "only the middle axis": Geometry(2, (3, 9, 5), 3, (1, 3, 1)),
+    "all but the middle axis": Geometry(2, (5, 3, 5), 4, (2, 1, 3)),
+    "no axis": Geometry(2, (4, 5), 3, (1, 1)),
+    "more windows than cells": Geometry(2, (3, 2), 8, output_size=(11, 7)),
+}
+
+
+@pytest.mark.parametrize("check", [check_max, check_avg])
+@pytest.mark.parametrize("name", CHOSEN)
+def test_chosen_geometries(name, check, implementation):
+    check(CHOSEN[name], np.random.default_rng(list(CHOSEN).index(name)), implementation)
+
+
+@pytest.mark.parametrize("name", ["global, two passes", "256 taps"])
+def test_half_types_are_not_rounded_between_passes(name, implementation):
+    geometry = CHOSEN[name]
+    x = np.random.default_rng(0).normal(size=geometry.shape).astype(jnp.bfloat16)
+
+    def mean_and_gradient(x):
+        mean, backward = jax.vjp(lambda x: geometry.call("avg", x, implementation=implementation), x)
+        return mean, backward(mean.astype(jnp.bfloat16).astype(x.dtype))[0]
+
+    for half, full in zip(mean_and_gradient(x), mean_and_gradient(x.astype(np.float32)), strict=True):
+        assert np.mean(np.asarray(half) == np.asarray(full).astype(jnp.bfloat16)) > 0.99
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_unpool(seed, implementation, x64):
+    rng = np.random.default_rng(seed)
+    rank, planar = seed % 3 + 1, seed % 2
+    shape, cells = (2, *rng.integers(1, 7, rank), rng.choice([1, 3, 70])), tuple(rng.integers(1, 8, rank))
+    x = rng.integers(1, 100, shape).astype([np.float32, np.float64, jnp.bfloat16, np.int8][seed // 3])
+    indices = rng.integers(-2, np.prod(cells) + 2, shape)
+    cotangent = rng.integers(1, 100, (2, *cells, shape[-1])).astype(x.dtype)
+
+    expected, gradient, winners = np.zeros_like(cotangent), np.zeros_like(x), {}
+    for position in np.ndindex(shape):
+        if 0 <= indices[position] < np.prod(cells):
+            winners[position[0], *np.unravel_index(indices[position], cells), position[-1]] = position
+    for cell, position in winners.items():
+        expected[cell], gradient[position] = x[position], cotangent[cell]
+
+    def unpool(x):
+        axis = 1 if planar else -1
+        moved = [jnp.moveaxis(y, -1, axis) for y in (x, indices)]
+        return jnp.moveaxis(jaxops.max_unpool(*moved, cells, channel_axis=axis, implementation=implementation), axis, -1)
+
+    np.testing.assert_array_equal(unpool(x), expected, strict=True)
+    if x.dtype != np.int8:
+        np.testing.assert_array_equal(jax.vjp(unpool, x)[1](cotangent)[0], gradient, strict=True)
