@@ -2,7 +2,8 @@
 
 An item is (*spatial, C), so channels that come first are a batch axis. A window of several axes must be short.
 
-A maximum's code is the row-major number of its tap, or all ones where a ReLU cuts it off. The derivative of a maximum
+A maximum's code is the number of its tap, with the first axis counting fastest, or all ones where a ReLU cuts it off.
+ The derivative of a maximum
 picks tangents by those codes. That and the average are linear, and each has a task that is its transpose.
 """
 

@@ -34,12 +34,11 @@ def argmax(x: jax.Array, window: Window, relu: bool) -> list[jax.Array]:
         wins = jnp.where((a[0] == b[0]) | (a_nan & b_nan), a[1] < b[1], (a[0] > b[0]) | a_nan)
         return tuple(jnp.where(wins, one, other) for one, other in zip(a, b, strict=True))
 
-    best, codes, pitch = x, jnp.zeros_like(x, np.int32), 1
+    best, codes = x, jnp.zeros_like(x, np.int32)
     for i, axis in reversed(list(enumerate(window.axes))):
         operands = [best, lax.broadcasted_iota(np.int32, best.shape, i), codes]
         best, cells, codes = _reduce(operands, [_lowest(x.dtype), np.iinfo(np.int32).max, 0], earlier_best, {i: axis})
-        codes += (cells - _along(_bounds(axis)[0], i - x.ndim, x.ndim)) // axis.dilation * pitch
-        pitch *= axis.taps
+        codes = codes * axis.taps + (cells - _along(_bounds(axis)[0], i, x.ndim)) // axis.dilation
     if relu:
         best, codes = _rectify(best), jnp.where(best > jnp.zeros_like(best), codes, -1)
     return [best, codes.astype(code_dtype(window))]
@@ -82,10 +81,10 @@ def _flatten(cells: Sequence[jax.Array], window: Window) -> jax.Array:
 
 def _decode(codes: jax.Array, window: Window) -> list[jax.Array]:
     cells, rest = [], codes.astype(np.uint32)
-    for i, axis in enumerate(reversed(window.axes)):
+    for i, axis in enumerate(window.axes, -len(window.axes) - 1):
         rest, tap = jnp.divmod(rest, jnp.asarray(axis.taps, np.uint32))
-        cells.append(_along(_bounds(axis)[0], -2 - i, codes.ndim) + tap.astype(np.int32) * axis.dilation)
-    return cells[::-1]
+        cells.append(_along(_bounds(axis)[0], i, codes.ndim) + tap.astype(np.int32) * axis.dilation)
+    return cells
 
 
 def _rectify(x: jax.Array) -> jax.Array:

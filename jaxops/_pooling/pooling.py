@@ -1,6 +1,8 @@
 """`max_pool`, `avg_pool` and their adaptive forms."""
 
 import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -141,11 +143,12 @@ def _max(
             raise TypeError(f"implementation='native' takes inputs of floats, int8 or uint8, got dtype {x.dtype}")
         implementation = implementation or "xla"
     options = functools.partial(Options, dtype=x.dtype, implementation=implementation)
-    best, passes = x[..., None] if planar else x, whole.passes()
+    best, whole, restore = _arrange(x, whole, planar)
+    passes = whole.passes()
     if not return_indices:
         for part in passes:
             (best,) = pool.bind(best, options=options(Task.MAX, part, relu=relu and part is passes[-1]))
-        return best[..., 0] if planar else best
+        return restore(best)
 
     best, codes = pool.bind(best, options=options(Task.ARGMAX, passes[0]))
     indices = pool_plain.named_indices(codes, passes[0])
@@ -155,7 +158,7 @@ def _max(
     if relu and x.dtype != np.bool_:  # A window with nothing positive is all zeros, of which the first wins.
         indices = jnp.where(best <= 0, pool_plain.first_indices(whole, best.ndim), indices)
         best = jax.nn.relu(best)
-    return (best[..., 0], indices[..., 0]) if planar else (best, indices)
+    return restore(best), restore(indices)
 
 
 @functools.partial(jax.jit, static_argnums=range(1, 5))
@@ -163,9 +166,21 @@ def _average(
     x: jax.Array, whole: Window, planar: bool, count_padding: bool, implementation: Implementation
 ) -> jax.Array:
     dtype = x.dtype if x.dtype in _arguments.FLOATS else np.dtype(np.float32)
-    means, passes = (x[..., None] if planar else x).astype(dtype), whole.passes()
+    means, whole, restore = _arrange(x.astype(dtype), whole, planar)
+    passes = whole.passes()
     for part in passes:
         stored = dtype if part is passes[-1] else _arguments.compute_dtype(dtype)
         options = Options(Task.AVERAGE, part, stored, implementation, count_padding=count_padding)
         (means,) = pool.bind(means, options=options)
-    return means[..., 0] if planar else means
+    return restore(means)
+
+
+def _arrange(x: jax.Array, whole: Window, planar: bool) -> tuple[jax.Array, Window, Callable[[jax.Array], jax.Array]]:
+    """The primitive's operand and window, and a function that gives its results the shape that the caller expects."""
+    rank, total = len(whole.axes), math.prod(whole.cells)
+    batch, channels = (x.shape[:-rank], ()) if planar else (x.shape[: -rank - 1], x.shape[-1:])
+    shape = (*batch, *whole.windows, *channels)
+    # Global pooling is quicker along one axis, until its few results leave a GPU idle.
+    if whole.is_global and not jax.export.is_symbolic_dim(total) and total <= (2**16 if planar else 2**10):
+        whole = window.adaptive((total,), (1,))
+    return x.reshape(*batch, *whole.cells, *channels or (1,)), whole, lambda result: result.reshape(shape)

@@ -56,6 +56,10 @@ class Window(NamedTuple):
         return tuple(axis.windows for axis in self.axes)
 
     @property
+    def is_global(self) -> bool:
+        return all((axis.windows, axis.taps, axis.low, axis.overhang) == (1, axis.cells, 0, 0) for axis in self.axes)
+
+    @property
     def is_short(self) -> bool:
         """Whether a byte can number its taps, with one value to spare."""
         taps = math.prod(axis.taps for axis in self.axes)

@@ -65,31 +65,84 @@ inline V maximum(V a, V b) {
   return V(decltype(is_nan)(larger) | is_nan);
 }
 
-// Within each group of kGroup lanes, takes kRun lanes from a and b in turn, out of the group's first or second half.
-template <int kGroup, int kRun, int kHalf, class V, int... kLane>
-inline V zip(V a, V b, std::integer_sequence<int, kLane...>) {
-  constexpr auto source = [](int lane) {
-    int run = lane % kGroup / kRun;
-    return run % 2 * int{sizeof...(kLane)} + lane / kGroup * kGroup + kHalf * kGroup / 2 + run / 2 * kRun + lane % kRun;
-  };
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, source(kLane)...);
-#else
-  return __builtin_shuffle(a, b, decltype(a < b){source(kLane)...});
+// All ones where a >= b or a is NaN.
+template <class V>
+inline auto at_least_or_nan(V a, V b) -> decltype(a < b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (sizeof(a[0]) == 4) {  // GCC would add an inversion.
+    return decltype(a < b)(_mm256_or_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ), _mm256_cmp_ps(a, a, _CMP_UNORD_Q)));
+  }
 #endif
+  return (a >= b) | (a != a);
+}
+
+// Stores the low bytes of each of a vector's integers.
+template <class Narrow, class V>
+inline void store_narrowed(Narrow* unaligned, V vector) {
+  constexpr int kCount = sizeof(V) / sizeof(vector[0]);
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (kCount == 8 && sizeof(Narrow) == 1) {
+    const __m256i bytes = _mm256_shuffle_epi8(__m256i(vector), _mm256_set1_epi32(0x0c080400));
+    const __m128i joined = _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1));
+    return _mm_storel_epi64(reinterpret_cast<__m128i*>(unaligned), joined);
+  }
+#endif
+  typedef Narrow Narrowed __attribute__((vector_size(kCount * sizeof(Narrow))));
+  const Narrowed narrowed = __builtin_convertvector(vector, Narrowed);
+  __builtin_memcpy(unaligned, &narrowed, sizeof(narrowed));
+}
+
+// Lane i is lane source(i) of a and b, end to end.
+template <class V, class Source, int... kLane>
+inline V shuffle(V a, V b, Source, std::integer_sequence<int, kLane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Source{}(kLane)...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){Source{}(kLane)...});
+#endif
+}
+
+template <class V, class Source>
+inline V shuffle(V a, V b, Source source) {
+  return shuffle(a, b, source, std::make_integer_sequence<int, sizeof(V) / sizeof(a[0])>{});
+}
+
+// The even or the odd lanes of a and b, end to end.
+template <int kParity, class V>
+inline V every_other(V a, V b) {
+  return shuffle(a, b, [](int lane) { return 2 * lane + kParity; });
+}
+
+// Combines all of a vector's lanes.
+template <int kDistance = 1, class V, class Combine>
+inline auto fold_lanes(V vector, Combine combine) {
+  if constexpr (kDistance * sizeof(vector[0]) == sizeof(V)) {
+    return vector[0];
+  } else {
+    return fold_lanes<2 * kDistance>(combine(vector, shuffle(vector, vector, [](int lane) { return lane ^ kDistance; })), combine);
+  }
+}
+
+// Within each group of kGroup lanes, takes kRun lanes from a and b in turn, out of the group's first or second half.
+template <int kGroup, int kRun, int kHalf, class V>
+inline V zip(V a, V b) {
+  constexpr int kCount = sizeof(V) / sizeof(a[0]);
+  return shuffle(a, b, [](int lane) {
+    int run = lane % kGroup / kRun;
+    return run % 2 * kCount + lane / kGroup * kGroup + kHalf * kGroup / 2 + run / 2 * kRun + lane % kRun;
+  });
 }
 
 // Transposes the square whose rows are kRun vectors apart, and whose cells are runs of lanes within a group.
 template <class T, int kGroup, int kRun>
 inline __attribute__((always_inline)) void transpose_runs(Vector<T>* rows) {
   constexpr int kSide = kGroup / kRun;
-  constexpr std::make_integer_sequence<int, kLanes<T>> kAll;
   if constexpr (kSide > 1) {
     for (int round = 1; round < kSide; round *= 2) {
       Vector<T> zipped[kSide];
       for (int i = 0; i < kSide / 2; ++i) {
-        zipped[2 * i] = zip<kGroup, kRun, 0>(rows[i * kRun], rows[(i + kSide / 2) * kRun], kAll);
-        zipped[2 * i + 1] = zip<kGroup, kRun, 1>(rows[i * kRun], rows[(i + kSide / 2) * kRun], kAll);
+        zipped[2 * i] = zip<kGroup, kRun, 0>(rows[i * kRun], rows[(i + kSide / 2) * kRun]);
+        zipped[2 * i + 1] = zip<kGroup, kRun, 1>(rows[i * kRun], rows[(i + kSide / 2) * kRun]);
       }
       for (int i = 0; i < kSide; ++i) rows[i * kRun] = zipped[i];
     }

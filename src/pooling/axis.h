@@ -39,6 +39,7 @@ struct Range {
   int32_t begin, end;
 
   JAXOPS_SHARED int32_t size() const { return end - begin; }
+  bool operator==(const Range&) const = default;
 };
 
 // The positions that one result reads: `count` of them, a fixed step apart.
@@ -55,12 +56,13 @@ struct Axis {
   int32_t low;     // The padding before the first cell.
   int32_t reach;   // Where the last window ends.
   Range counted;   // The positions that an average divides by.
-  bool is_even;    // Whether every window has all its taps counted.
+  float even_share;  // 1 / taps if every window has all its taps counted, or else 0.
   bool is_adaptive;
   Ratio pace;      // The distance between windows.
   Ratio density;   // Its inverse.
   Ratio undilate;  // From a distance in cells to one in taps.
-  int32_t period;  // The step between the windows that hold a cell.
+  int32_t period;  // The step between the windows that hold a cell,
+  int32_t tap_period;  // and between the cell's taps in them.
 
   static Axis fixed(int32_t cells, int32_t windows, int32_t taps, int32_t stride, int32_t dilation, int32_t low,
                     Range counted) {
@@ -72,12 +74,13 @@ struct Axis {
             .low = low,
             .reach = reach,
             .counted = counted,
-            .is_even = counted.begin <= -low && counted.end >= reach,
+            .even_share = counted.begin <= -low && counted.end >= reach ? 1.0f / taps : 0,
             .is_adaptive = false,
             .pace = Ratio::at_most(stride, 1),
             .density = Ratio::less_than(1, stride),
             .undilate = Ratio::at_most(1, dilation),
-            .period = dilation / std::gcd(stride, dilation)};
+            .period = dilation / std::gcd(stride, dilation),
+            .tap_period = stride / std::gcd(stride, dilation)};
   }
 
   // One window over everything.
@@ -88,7 +91,7 @@ struct Axis {
     Axis axis = whole(cells);
     axis.windows = windows;
     axis.taps = (int64_t{cells} + 2 * int64_t{windows} - 2) / windows;
-    axis.is_even = false;
+    axis.even_share = 0;
     axis.is_adaptive = true;
     axis.pace = Ratio::at_most(cells, windows);
     axis.density = Ratio::less_than(windows, cells);
@@ -96,13 +99,15 @@ struct Axis {
   }
 
   bool is_identity() const { return taps == 1 && windows == cells && low == 0 && reach == cells; }
-  bool is_whole() const { return windows == 1 && taps == cells && low == 0 && reach == cells; }
 
   // Both count padding. The windows are the same seen from either end, so one formula serves for both.
   JAXOPS_SHARED int32_t start(int32_t window) const { return pace(window) - low; }
   JAXOPS_SHARED int32_t end(int32_t window) const { return reach - pace(windows - 1 - window); }
 
   JAXOPS_SHARED int32_t tap(int32_t window, int32_t cell) const { return undilate(cell - start(window)); }
+
+  // A cell's tap in the next window that holds it. Adaptive windows share only a first cell.
+  JAXOPS_SHARED int32_t tap_in_next(int32_t tap) const { return greater(tap - tap_period, 0); }
 
   JAXOPS_SHARED int32_t sources(bool adjoint) const { return adjoint ? windows : cells; }
   JAXOPS_SHARED int32_t results(bool adjoint) const { return adjoint ? cells : windows; }
@@ -123,10 +128,23 @@ struct Axis {
     return {first, ceil_div(last - first, period)};
   }
 
-  // What an average divides a window's sum by.
-  JAXOPS_SHARED int32_t divisor(int32_t window) const { return taps_within(window, counted).count; }
+  // The most that one result reads.
+  int32_t most_sources(bool adjoint) const {
+    if (!adjoint) return taps;
+    return lesser(windows, is_adaptive ? ceil_div(windows, cells) + 1 : ceil_div(taps, tap_period));
+  }
 
- private:
+  // What an average multiplies a window's sum by.
+  template <class Real>
+  JAXOPS_SHARED Real share(int32_t window) const {
+    if (sizeof(Real) == 4 && even_share) return even_share;
+    const Real count = taps_within(window, counted).count;
+#ifdef __CUDA_ARCH__
+    if (sizeof(Real) == 4) return __fdividef(1, count);
+#endif
+    return 1 / count;
+  }
+
   JAXOPS_SHARED Span taps_within(int32_t window, Range bounds) const {
     const int32_t from = start(window), to = lesser(end(window), bounds.end);
     int32_t first = greater(from, bounds.begin);

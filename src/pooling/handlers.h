@@ -44,17 +44,18 @@ inline Axis unpack_axis(const PoolOptions& options, size_t i, int64_t cells, int
   }
   require(cells + low + high <= kMaxSide, "pooling takes sides of at most 2^30 cells");
   const Range inside{0, static_cast<int32_t>(cells)};
-  return Axis::fixed(cells, windows, options.taps[i], options.strides[i], options.dilations[i], low,
-                     options.count_padding ? Range{-low, inside.end + high} : inside);
+  const Axis axis = Axis::fixed(cells, windows, options.taps[i], options.strides[i], options.dilations[i], low,
+                                options.count_padding ? Range{-low, inside.end + high} : inside);
+  auto check = [&](int32_t window) { require(axis.span(window, false).count, "a pooling window holds only padding"); };
+  check(windows - 1);
+  for (int32_t window = 0; window < (axis.dilation > cells ? std::min(windows, cells + 1) : 1); ++window) check(window);
+  return axis;
 }
 
 // Leaves the kernels as few axes as give the same results and codes.
 inline void simplify(std::vector<Axis>& axes, int64_t& planes, int64_t& channels) {
   for (; axes.size() > 1 && axes.front().is_identity(); axes.erase(axes.begin())) planes *= axes.front().cells;
   for (; axes.size() > 1 && axes.back().is_identity(); axes.pop_back()) channels *= axes.back().cells;
-  for (; axes.size() > 1 && axes.back().is_whole() && axes.end()[-2].is_whole(); axes.pop_back()) {
-    axes.end()[-2] = Axis::whole(axes.end()[-2].cells * axes.back().cells);
-  }
 }
 
 // Operands: values; then codes, for kScatter. Results: values; then codes, for kArgMax.

@@ -12,7 +12,7 @@ namespace jaxops {
 // The values are those of Task in jaxops/_pooling/pool.py.
 enum class Task {
   kMax,
-  kArgMax,   // Also writes each maximum's code: the row-major number of its tap.
+  kArgMax,   // Also writes each maximum's code: the number of its tap, with the first axis counting fastest.
   kAverage,
   kSpread,   // The adjoint of kAverage.
   kScatter,  // Adds each window's value to the cell that its code names.
@@ -42,6 +42,9 @@ struct PoolProblem {
 
   JAXOPS_SHARED int64_t cells() const { return int64_t{axes[0].cells} * axes[1].cells * axes[2].cells; }
   JAXOPS_SHARED int64_t windows() const { return int64_t{axes[0].windows} * axes[1].windows * axes[2].windows; }
+
+  // What a tap along an axis adds to a code.
+  int32_t code_step(int axis) const { return (axis > 0 ? axes[0].taps : 1) * (axis > 1 ? axes[1].taps : 1); }
 };
 
 // Whether a value later in the window replaces the maximum so far.

@@ -1,148 +1,170 @@
-// The first pass over a tile: along its rows. The three ways differ in what the lanes of a vector hold.
+// The first pass over a tile, along its rows, where the lanes of a vector hold channels or the taps of one window.
+// staging.h has the third way, where they hold neighbouring results.
+//
+// Each has `start(tile)`, which returns the pitch of the rows that it writes, and folds a few rows in each call.
 #pragma once
 
+#include <bit>
+#include <functional>
 #include <span>
 
 #include "pooling/cpu/taps.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 
+// The channels must fill a vector.
 template <Task kTask, class Pixel>
-class Across {
+class ChannelsInLanes {
  public:
   using Real = RealOf<Pixel>;
 
-  explicit Across(const PoolProblem& problem) : problem_(problem) {}
+  explicit ChannelsInLanes(const PoolProblem& problem) : problem_(problem) {}
 
-  // How many rows a call should get, of those that a tile has.
-  static int64_t rows_at_once(const PoolProblem& problem, int64_t rows) {
-    if (problem.channels >= kStep || is_long(problem)) return 1;
-    return kStep * lesser(ceil_div<int64_t>(4, problem.channels), ceil_div<int64_t>(rows, kStep));
-  }
-
-  void start(const Tile& tile) {
-    table_.fill(problem_.axes[2], tile.results[2], tile.sources[2], 1);
+  int64_t start(const Tile& tile) {
+    table_.fill(problem_, tile, 2);
     channels_ = tile.channels.size();
-    source_values_ = tile.sources[2].size() * channels_;
-    results_ = {0, tile.results[2].size()};
+    sources_ = tile.sources[2].size();
+    constexpr int64_t kNearBytes = 4096, kFarBytes = 64 * 1024;
+    const int64_t pixel = problem_.channels * sizeof(Pixel), window = table_.taps[0].count * table_.step * pixel;
+    const bool is_long = channels_ == problem_.channels && sources_ * pixel > window + kNearBytes;
+    ahead_ = is_long ? window + kNearBytes : problem_.axes[2].sources(is_adjoint(kTask)) * pixel;
+    if ((is_long ? ahead_ : sources_ * channels_ * int64_t{sizeof(Pixel)}) > kFarBytes) sources_ = 0;
+    return pitch_ = round_up<int64_t>(table_.taps.size() * channels_, kLanes<Real>);
   }
 
-  // Writes a row of `to` for each of `rows`, `pitch` values apart.
-  void operator()(std::span<const Pixel* const> rows, Coded<Real> to, int64_t pitch) {
-    if (channels_ >= kStep) {
-      fold_taps<false>(table_, results_, Source{rows[0]}, problem_.channels, channels_, to);
-    } else if (is_long(problem_)) {
-      for (int32_t i = 0; i < results_.end; ++i) with_taps_in_lanes(rows[0], table_.taps[i], to + i * channels_);
-    } else {
-      with_rows_in_lanes(rows, to, pitch);
+  void operator()(std::span<const Pixel* const> rows, Coded<Real> to) const {
+    for (const Pixel* row : rows) {
+      const Prefetcher prefetcher(reinterpret_cast<uintptr_t>(row) + ahead_, channels_ * sizeof(Pixel),
+                                  problem_.channels * sizeof(Pixel), sources_);
+      fold_taps<Source::kPixels>(table_, {0, static_cast<int32_t>(table_.taps.size())}, Coded<const Pixel, Real>{row},
+                                 problem_.channels, channels_, to, prefetcher);
+      to = to + pitch_;
     }
   }
 
  private:
-  using Source = Coded<const Pixel, Real>;
+  const PoolProblem& problem_;
+  TapTable<kTask, Real> table_;
+  int64_t channels_, pitch_;
+  int64_t sources_, ahead_;  // How many pixels to prefetch, and how many bytes on.
+};
+
+// One window at a time, which suits long strides. It has vectors only for one channel without dilation.
+template <Task kTask, class Pixel>
+class TapsInLanes {
+ public:
+  using Real = RealOf<Pixel>;
+
+  explicit TapsInLanes(const PoolProblem& problem) : problem_(problem), axis_(problem.axes[2]) {}
+
+  int64_t start(const Tile& tile) {
+    results_ = tile.results[2];
+    sources_ = tile.sources[2];
+    return pitch_ = round_up<int64_t>(results_.size() * problem_.channels, kStep);
+  }
+
+  void operator()(std::span<const Pixel* const> rows, Coded<Real> to) const {
+    for (const Pixel* row : rows) {
+      if constexpr (kTask == Task::kSpread) {
+        spread(row, to.values);
+      } else {
+        fold(row, to);
+      }
+      to = to + pitch_;
+    }
+  }
+
+ private:
   static constexpr int kStep = kLanes<Real>;
-  static constexpr bool kCoded = has_codes(kTask);
 
-  static bool is_long(const PoolProblem& problem) {
-    const Axis& axis = problem.axes[2];
-    return (axis.taps - 1) * axis.dilation >= kMaxShortTaps;
-  }
-
-  void with_rows_in_lanes(std::span<const Pixel* const> rows, Coded<Real> to, int64_t pitch) {
-    const int64_t lanes = rows.size(), result_values = results_.end * channels_;
-    const Coded<Real> sources = transposed_sources_.resize(round_up<int64_t>(source_values_, kStep) * lanes, false);
-    const Coded<Real> results = transposed_results_.resize(round_up<int64_t>(result_values, kStep) * lanes, kCoded);
-    const int64_t plane = is_adjoint(kTask) ? problem_.windows() : problem_.cells();
-    const Pixel* end = static_cast<const Pixel*>(problem_.source) + problem_.planes * plane * channels_;
-
-    for (int64_t row = 0; row < lanes; row += kStep) {
-      const Pixel* const* square = &rows[row];
-      const int64_t ahead = lanes * (square[1] - square[0]);
-      int64_t at = 0;
-      // A vector may run into the next row, but not past the array.
-      for (; at < source_values_ && square[kStep - 1] + at + kStep <= end; at += kStep) {
-        transpose_square<Real>(
-            [&](int i) {
-              __builtin_prefetch(square[i] + at + ahead, 0, 2);
-              return load_pixels<Real>(square[i] + at);
-            },
-            sources.values + at * lanes + row, lanes);
-      }
-      for (; at < source_values_; ++at) {
-        for (int i = 0; i < kStep; ++i) sources.values[at * lanes + row + i] = to_real<Real>(square[i][at]);
-      }
-    }
-    fold_taps<false>(table_, results_, Coded<const Real, Real>{sources.values}, channels_ * lanes, channels_ * lanes,
-                     results);
-    auto transpose_back = [&]<class T>(const T* from, T* rows_out) {
-      for (int64_t row = 0; row < lanes; row += kStep) {
-        for (int64_t at = 0; at < result_values; at += kStep) {
-          transpose_square<T>([&](int i) { return load(from + (at + i) * lanes + row); }, rows_out + row * pitch + at,
-                              pitch);
+  void spread(const Pixel* row, Real* __restrict sums) const {
+    const Axis axis = axis_;
+    const int64_t channels = problem_.channels, step = axis.dilation * channels;
+    std::fill_n(sums, pitch_, 0);
+    for (int32_t window = sources_.begin; window < sources_.end; ++window) {
+      const Span span = axis.taps_within(window, results_);
+      for (int64_t channel = 0; span.count && channel < channels; ++channel) {
+        const Real value = to_real<Real>(row[(window - sources_.begin) * channels + channel]) * axis.share<Real>(window);
+        Real* cells = sums + (span.first - results_.begin) * channels + channel;
+        if (step == 1) {
+          for (int32_t i = 0; i < span.count; ++i) cells[i] += value;
+        } else {
+          for (int32_t i = 0; i < span.count; ++i) cells[i * step] += value;
         }
       }
-    };
-    transpose_back(results.values, to.values);
-    if (kCoded) transpose_back(results.codes, to.codes);
+    }
   }
 
-  template <class T, class Read>
-  [[gnu::always_inline]] static void transpose_square(Read read, T* to, int64_t pitch) {
-    Vector<T> square[kStep];
-#pragma GCC unroll 16
-    for (int i = 0; i < kStep; ++i) square[i] = read(i);
-    transpose<T>(square, square);
-#pragma GCC unroll 16
-    for (int i = 0; i < kStep; ++i) store(to + i * pitch, square[i]);
-  }
-
-  // Cuts the window into rows of kStep pixels, and folds those down a block at a time. That keeps long sums exact too.
-  void with_taps_in_lanes(const Pixel* row, Taps<Real> taps, Coded<Real> to) {
-    constexpr int32_t kBlockRows = 256;
-    const int64_t length = kStep * channels_;
-    const Coded<Real> columns = transposed_results_.resize(length, kCoded);
-    double totals[kStep];
-    std::fill_n(totals, kStep, is_maximum(kTask) ? -kInfinity<double> : 0);
-    if (kCoded) std::fill_n(to.codes, channels_, taps.code);
-    auto add = [&](int channel, Real value, int32_t tap) {
-      double& total = totals[channel];
-      if constexpr (!is_maximum(kTask)) {
-        total += value;
-      } else if (beats<double>(value, total)) {
-        total = value;
-        if (kCoded) to.codes[channel] = taps.code + tap;
-      } else if (kCoded && !beats<double>(total, value)) {
-        to.codes[channel] = lesser<int32_t>(to.codes[channel], taps.code + tap);
-      }
-    };
-
-    int32_t tap = 0;
-    block_.step = block_.code_step = 1;
-    while (kTask != Task::kSpread && table_.step == 1 && taps.count - tap >= kStep) {
-      block_.taps = {{.first = 0, .count = lesser((taps.count - tap) / kStep, kBlockRows), .code = 0, .scale = 1}};
-      fold_taps<false>(block_, {0, 1}, Source{row + (taps.first + tap) * channels_}, length, length, columns);
-      for (int lane = 0, i = 0; lane < kStep; ++lane) {
-        for (int channel = 0; channel < channels_; ++channel, ++i) {
-          add(channel, columns.values[i], kCoded ? tap + columns.codes[i] * kStep + lane : 0);
+  void fold(const Pixel* row, Coded<Real> to) const {
+    const Axis axis = axis_;
+    const int64_t channels = problem_.channels, step = axis.dilation * channels;
+    for (int64_t at = 0, window = results_.begin; window < results_.end; ++window) {
+      const Span span = axis.span(window, false);
+      for (int64_t channel = 0; channel < channels; ++channel, ++at) {
+        const Pixel* taps = row + (span.first - sources_.begin) * channels + channel;
+        if constexpr (kTask == Task::kAverage) {
+          to.values[at] = sum(taps, span.count, step) * axis.share<Real>(window);
+        } else {
+          to.values[at] = greatest(taps, span.count, step);
+        }
+        if constexpr (kTask == Task::kArgMax) {
+          const int32_t tap = axis.tap(window, span.first) + find(taps, span.count, step, to.values[at]);
+          to.codes[at] = tap * problem_.code_step(2);
         }
       }
-      tap += block_.taps[0].count * kStep;
     }
-    for (; tap < taps.count; ++tap) {
-      const int64_t source = taps.first + int64_t{tap} * table_.step;
-      const Real weight = kTask == Task::kSpread ? table_.weights[source] : 1;
-      for (int channel = 0; channel < channels_; ++channel) {
-        add(channel, to_real<Real>(row[source * channels_ + channel]) * weight, tap);
-      }
+  }
+
+  // Folds `count` vectors into one, in several chains.
+  template <class Combine>
+  static Vector<Real> fold_run(const Pixel* taps, int32_t count, Combine combine) {
+    Vector<Real> a = splat(kNeutral<kTask, Real>), b = a;
+    for (; count >= 2; count -= 2, taps += 2 * kStep) {
+      __builtin_prefetch(taps + 2048 / sizeof(Pixel));
+      a = combine(load_pixels<Real>(taps), a);
+      b = combine(load_pixels<Real>(taps + kStep), b);
     }
-    for (int i = 0; i < channels_; ++i) to.values[i] = kTask == Task::kAverage ? totals[i] * taps.scale : totals[i];
+    return combine(count ? combine(load_pixels<Real>(taps), a) : a, b);
+  }
+
+  // In blocks, so that a long sum stays exact.
+  static double sum(const Pixel* taps, int32_t count, int64_t step) {
+    constexpr int32_t kBlockVectors = 512;
+    double total = 0;
+    for (int32_t vectors; step == 1 && (vectors = lesser(count / kStep, kBlockVectors)) > 0;) {
+      total += fold_lanes(fold_run(taps, vectors, std::plus()), std::plus());
+      taps += vectors * kStep;
+      count -= vectors * kStep;
+    }
+    for (int32_t i = 0; i < count; ++i) total += to_real<Real>(taps[i * step]);
+    return total;
+  }
+
+  static Real greatest(const Pixel* taps, int32_t count, int64_t step) {
+    auto larger = [](Vector<Real> a, Vector<Real> b) { return maximum(a, b); };
+    if (step == 1 && count >= kStep) {
+      return fold_lanes(larger(fold_run(taps, count / kStep, larger), load_pixels<Real>(taps + count - kStep)), larger);
+    }
+    Real best = to_real<Real>(taps[0]);
+    for (int32_t i = 1; i < count; ++i) best = beats(to_real<Real>(taps[i * step]), best) ? to_real<Real>(taps[i * step]) : best;
+    return best;
+  }
+
+  // The first tap that holds the maximum.
+  static int32_t find(const Pixel* taps, int32_t count, int64_t step, Real best) {
+    int32_t i = 0;
+    for (; step == 1 && best == best && i + kStep <= count; i += kStep) {
+      const uint32_t smaller = greater_lanes(splat(best), load_pixels<Real>(taps + i));
+      if (std::countr_one(smaller) < kStep) return i + std::countr_one(smaller);
+    }
+    while (i < count - 1 && beats(best, to_real<Real>(taps[i * step]))) ++i;
+    return i;
   }
 
   const PoolProblem& problem_;
-  TapTable<kTask, Real> table_, block_;
-  Buffer<Real> transposed_sources_, transposed_results_;
-  int64_t channels_, source_values_;
-  Range results_;
+  const Axis& axis_;
+  Range results_, sources_;
+  int64_t pitch_;
 };
 
 }  // namespace jaxops::cpu::JAXOPS_ISA

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "cpu/pixel_vectors.h"
+#include "cpu/prefetch.h"
 #include "pooling/cpu/tiling.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
@@ -39,7 +40,7 @@ class Buffer {
   }
 
  private:
-  static constexpr int kLineBytes = 64, kLineValues = kLineBytes / sizeof(Real);
+  static constexpr int kLineValues = kLineBytes / sizeof(Real);
 
   struct Free {
     void operator()(Real* memory) const { std::free(memory); }
@@ -58,44 +59,76 @@ inline int64_t row_offset(const PoolProblem& problem, const Tile& tile, bool is_
   return (((plane * size(0) + depth) * size(1) + height) * size(2) + column) * problem.channels + tile.channels.begin;
 }
 
-template <class Real, class Pixel>
-inline void write_values(const Real* from, Pixel* to, int64_t count) {
-  constexpr int kStep = kLanes<Real>;
-  if (count < kStep) {
-    for (int i = 0; i < count; ++i) to[i] = from_real<Pixel>(from[i]);
-    return;
+// Some consecutive rows of a tile's results.
+class ResultRows {
+ public:
+  ResultRows(const PoolProblem& problem, const Tile& tile, int64_t plane, int32_t z, int32_t y, int64_t count)
+      : problem_(problem),
+        offset_(row_offset(problem, tile, true, plane, z, y)),
+        count_(count),
+        row_pitch_(problem.axes[2].results(is_adjoint(problem.task)) * problem.channels) {
+    const bool has_all_channels = tile.channels.size() == problem.channels;
+    runs_ = has_all_channels ? 1 : tile.results[2].size();
+    run_ = tile.channels.size() * (has_all_channels ? tile.results[2].size() : 1);
   }
-  for (int64_t i = 0; i + kStep < count; i += kStep) {
-    __builtin_prefetch(to + i + 1024 / sizeof(Pixel), 1);
-    store_pixels<Real>(to + i, load(from + i));
+
+  int64_t count() const { return count_; }
+
+  Prefetcher prefetcher() const {
+    const int64_t bytes = size_of(problem_.result_type);
+    return {reinterpret_cast<uintptr_t>(problem_.result) + offset_ * bytes, run_ * bytes,
+            (runs_ == 1 ? row_pitch_ : problem_.channels) * bytes, runs_ * count_};
   }
-  store_pixels<Real>(to + count - kStep, load(from + count - kStep));
-}
 
-template <class Code, class Stored>
-inline void write_codes(const Code* __restrict from, Stored* __restrict to, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) to[i] = from[i];
-}
+  template <class Real>
+  [[gnu::noinline]] void write(Coded<Real> from, int64_t pitch) const {
+    visit_pooled<Task::kMax>(problem_.result_type, [&]<class Pixel>(Pixel) {
+      if constexpr (std::is_same_v<RealOf<Pixel>, Real>) write(from.values, pitch, static_cast<Pixel*>(problem_.result));
+    });
+    if (!from.codes) return;
+    problem_.wide_codes ? write(from.codes, pitch, static_cast<uint32_t*>(problem_.codes))
+                        : write(from.codes, pitch, static_cast<uint8_t*>(problem_.codes));
+  }
 
-// Writes `pixels` pixels of a tile's channels, starting at `offset`.
-template <class Real>
-void write_pixels(const PoolProblem& problem, const Tile& tile, Coded<Real> from, int64_t offset, int64_t pixels) {
-  const bool is_contiguous = tile.channels.size() == problem.channels;
-  const int64_t run = tile.channels.size() * (is_contiguous ? pixels : 1);
-  auto write = [&]<class Stored>(Stored* to, auto* values, auto write_run) {
-    for (int64_t i = 0; i < (is_contiguous ? 1 : pixels); ++i) {
-      write_run(values + i * run, to + offset + i * problem.channels, run);
+ private:
+  template <class Value, class Stored>
+  void write(const Value* from, int64_t pitch, Stored* to) const {
+    const bool is_one_run = run_ == pitch && run_ == row_pitch_;
+    const int64_t rows = is_one_run ? 1 : count_, run = is_one_run ? count_ * run_ : run_;
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < runs_; ++i) {
+        write_run(from + row * pitch + i * run, to + offset_ + row * row_pitch_ + i * problem_.channels, run);
+      }
     }
-  };
-  visit_pooled<Task::kMax>(problem.result_type, [&]<class Pixel>(Pixel) {
-    if constexpr (std::is_same_v<RealOf<Pixel>, Real>) {
-      write(static_cast<Pixel*>(problem.result), from.values, [](auto... run) { write_values(run...); });
+  }
+
+  template <class Value, class Stored>
+  static void write_run(const Value* __restrict from, Stored* __restrict to, int64_t count) {
+    constexpr int kStep = kLanes<Value>;
+    auto write_vector = [&](Stored* at, int64_t i) {
+      if constexpr (std::is_integral_v<Value>) {
+        store_narrowed(at, load(from + i));
+      } else {
+        store_pixels<Value>(at, load(from + i));
+      }
+    };
+    if (count < kStep) {
+      Stored padded[kStep];
+      write_vector(padded, 0);
+      for (int i = 0; i < count; ++i) to[i] = padded[i];
+      return;
     }
-  });
-  if (!from.codes) return;
-  auto narrow = [](auto... run) { write_codes(run...); };
-  problem.wide_codes ? write(static_cast<uint32_t*>(problem.codes), from.codes, narrow)
-                     : write(static_cast<uint8_t*>(problem.codes), from.codes, narrow);
-}
+#pragma GCC unroll 2
+    for (int64_t i = 0; i + kStep < count; i += kStep) {
+      __builtin_prefetch(to + i + 1024 / sizeof(Stored), 1);
+      write_vector(to + i, i);
+    }
+    write_vector(to + count - kStep, count - kStep);
+  }
+
+  const PoolProblem& problem_;
+  int64_t offset_, count_, row_pitch_;
+  int64_t runs_, run_;  // Of contiguous values in each row.
+};
 
 }  // namespace jaxops::cpu::JAXOPS_ISA

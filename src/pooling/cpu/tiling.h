@@ -20,6 +20,20 @@ struct Tile {
   Range results[3], sources[3];  // On each axis: what it writes, and a range around what it reads.
 };
 
+// Where a plane's windows lie end to end, as in global pooling, several planes can form one row.
+inline PoolProblem with_planes_joined(PoolProblem problem) {
+  constexpr int64_t kMaxCells = 1 << 16;
+  Axis& axis = problem.axes[2];
+  const bool is_tiled = !axis.is_adaptive && axis.low == 0 && axis.reach == axis.cells && axis.dilation == 1 &&
+                        int64_t{axis.windows} * axis.taps == axis.cells && axis.pace(1) == axis.taps;
+  if (problem.rank > 1 || !is_tiled) return problem;
+  int32_t joined = clamp<int64_t>(kMaxCells / axis.cells, 1, lesser<int64_t>(256, problem.planes));
+  while (problem.planes % joined) --joined;
+  axis = Axis::fixed(axis.cells * joined, axis.windows * joined, axis.taps, axis.taps, 1, 0, {0, axis.cells * joined});
+  problem.planes /= joined;
+  return problem;
+}
+
 class Tiling {
  public:
   // The ways to cut. The first three are the spatial axes.
@@ -52,9 +66,22 @@ class Tiling {
     }
   }
 
+  // Calls worker(tile) for each tile. `make_worker` gives one for each run of tiles, which can then share memory.
+  template <class MakeWorker>
+  void for_each(const Threads& threads, MakeWorker make_worker) const {
+    const std::function<void(int64_t, int64_t)> run = [&](int64_t begin, int64_t end) {
+      auto worker = make_worker();
+      for (int64_t i = begin; i < end; ++i) worker(tile(i));
+    };
+    parallel_for(threads, count(), 1, run);
+  }
+
+ private:
+  using Counts = std::array<int64_t, 5>;
+
   int64_t count() const { return parts_[0] * parts_[1] * parts_[2] * parts_[3] * parts_[4]; }
 
-  Tile operator[](int64_t number) const {
+  Tile tile(int64_t number) const {
     auto next = [&](int cut) {
       const int64_t part = number % parts_[cut], least = units_[cut] / parts_[cut], extra = units_[cut] % parts_[cut];
       number /= parts_[cut];
@@ -64,17 +91,18 @@ class Tiling {
     const Stretch units = next(kChannels);
     tile.channels = {units.begin * kChannelUnit,
                      units.end == units_[kChannels] ? problem_.channels : units.end * kChannelUnit};
-    for (int i = 2; i >= 0; --i) {
+    // The width changes last, because that renews the largest tables.
+    for (Cut i : {kHeight, kDepth, kPlanes, kWidth}) {
       const auto [begin, end] = next(i);
+      if (i == kPlanes) {
+        tile.planes = {begin, end};
+        continue;
+      }
       tile.results[i] = {static_cast<int32_t>(begin), static_cast<int32_t>(end)};
       tile.sources[i] = {problem_.axes[i].hull(begin, adjoint_).begin, problem_.axes[i].hull(end - 1, adjoint_).end};
     }
-    tile.planes = next(kPlanes);
     return tile;
   }
-
- private:
-  using Counts = std::array<int64_t, 5>;
 
   static constexpr int64_t kChannelUnit = 32;  // A whole number of vectors and of cache lines.
   static constexpr int64_t kTilesPerThread = 8;

@@ -64,17 +64,23 @@ class Lanes {
 
   template <class T>
   __device__ Quad<T> load(const T* at) const {
-    if (kPacked) return Quad<T>::load(at);
     Quad<T> values;
-    for (int i = 0; i < kLanes; ++i) values[i] = Pack<T, 1>::load(at + (i ? offsets_[i] : 0))[0];
+    if constexpr (kPacked) {
+      values = Quad<T>::load(at);
+    } else {
+      for (int i = 0; i < kLanes; ++i) values[i] = Pack<T, 1>::load(at + (i ? offsets_[i] : 0))[0];
+    }
     return values;
   }
 
   template <class T>
   __device__ void store(T* at, Quad<T> values) const {
-    if (kPacked) return values.store(at);
-    for (int i = 0; i < kLanes; ++i) {
-      if (i == 0 || i < count_) at[i * result_plane_] = values[i];
+    if constexpr (kPacked) {
+      values.store(at);
+    } else {
+      for (int i = 0; i < kLanes; ++i) {
+        if (i == 0 || i < count_) at[i * result_plane_] = values[i];
+      }
     }
   }
 
@@ -98,16 +104,33 @@ class Lanes {
   int count_;
 };
 
-// NaN if either is.
+// Makes `best` the greater of the two, or NaN if either is. Returns whether `later` won, where -0 may lose to 0.
 template <class Real>
-__device__ Real maximum(Real a, Real b) {
+__device__ bool raise(Real& best, Real later) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<Real, float>) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
+    const int32_t before = __float_as_int(best);
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(best) : "f"(later));  // Its NaN always has the same bits.
+    return __float_as_int(best) != before;
   }
 #endif
-  return beats(b, a) ? b : a;
+  const bool wins = beats(later, best);
+  best = wins ? later : best;
+  return wins;
+}
+
+// So that `raise` sees zeros as ties. The addition costs less than the comparison that it saves.
+template <class Real>
+__device__ Quad<Real> without_negative_zeros(Quad<Real> values) {
+  for (int i = 0; i < kLanes; ++i) values[i] += 0;
+  return values;
+}
+
+// Applies a ReLU, and returns whether a gradient passes it.
+template <class Real>
+__device__ bool rectify(Real& value) {
+  raise<Real>(value, 0);
+  return value > 0;
 }
 
 // Calls launch(pixel, packed) with the source's type, and whether its lanes are packed as a constant.

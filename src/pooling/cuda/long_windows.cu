@@ -31,7 +31,7 @@ struct Partial {
       if constexpr (kTask == Task::kAverage) {
         values[i] += other.values[i];
       } else if constexpr (kTask == Task::kMax) {
-        values[i] = maximum(values[i], other.values[i]);
+        raise(values[i], other.values[i]);
       } else if (!kInOrder && other.codes[i] < codes[i] ? !beats(values[i], other.values[i])
                                                         : beats(other.values[i], values[i])) {
         values[i] = other.values[i];
@@ -91,13 +91,10 @@ __global__ void __launch_bounds__(kThreads) long_windows_kernel(const __grid_con
   if (!is_active || sharer) return;
 
   const int64_t offset = lanes.result_start + window * problem.channels;
-  const Real scale = kTask == Task::kAverage ? Real{1} / axis.divisor(window) : 1;
+  const Real scale = kTask == Task::kAverage ? axis.share<Real>(window) : 1;
   Quad<uint8_t> bytes;
   for (int i = 0; i < kLanes; ++i) {
-    if (is_maximum(kTask) && problem.relu && !(total.values[i] > 0)) {
-      total.codes[i] = kNoCode<uint32_t>;
-      total.values[i] = maximum<Real>(total.values[i], 0);
-    }
+    if (is_maximum(kTask) && problem.relu && !rectify(total.values[i])) total.codes[i] = kNoCode<uint32_t>;
     total.values[i] *= scale;
     bytes[i] = total.codes[i];
   }

@@ -1,22 +1,4 @@
 // Plans and launches the walk, which serves every task.
-#include <cstdlib>
-#ifndef K_TAPS
-#define K_TAPS 3
-#endif
-#ifndef K_BACK_TAPS
-#define K_BACK_TAPS 2
-#endif
-#ifndef K_PREFETCH
-#define K_PREFETCH 0
-#endif
-#ifndef K_UNROLL
-#define K_UNROLL 1
-#endif
-#ifndef K_BLOCKS
-#define K_BLOCKS 8
-#endif
-constexpr int K_RING_UNROLL = K_UNROLL;
-static int knob(const char* name, int fallback) { const char* s = getenv(name); return s ? atoi(s) : fallback; }
 #include "pooling/cuda/kernels.h"
 #include "pooling/cuda/walker.cuh"
 
@@ -24,20 +6,29 @@ namespace jaxops::cuda {
 namespace {
 
 constexpr int kMaxThreads = 128, kMinThreads = 32;
-constexpr size_t kMaxSharedBytes = 48 * 1024;
+constexpr int kMaxStripRows = 64, kWaves = 16;
+constexpr int kGroupBytes = 512;
+constexpr size_t kMaxRingBytes = 44 * 1024;
 
-template <Task kTask, class Pixel, class Code, bool kPacked>
-__global__ void __launch_bounds__(kMaxThreads, K_BLOCKS) walk_kernel(const __grid_constant__ Walk walk) {
-  extern __shared__ __align__(16) char shared[];
-  int64_t index = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  if (index >= walk.threads) return;
-  int64_t column = walk.group_columns.take(index);
-  const int32_t x = walk.inner_results.take(index), y = walk.middle_results.take(index);
-  column += walk.groups.take(index) * walk.group_columns.size();
-  if (column >= walk.lanes.columns) return;
+template <Task kTask, class Pixel, class Code, bool kPacked, bool kNarrow>
+__global__ void __launch_bounds__(kMaxThreads, sizeof(Pixel) == 8 ? 4 : kNarrow ? 8 : 6) walk_kernel(const __grid_constant__ Walk walk) {
+  using Real = RealOf<Pixel>;
+  extern __shared__ __align__(16) char ring[];
+  __shared__ RowPlan<Real> plans[kMaxStripRows];
+
+  int64_t index = blockIdx.x;
   const int32_t first = walk.strips.take(index) * walk.strip_rows;
-  const int32_t end = lesser(first + walk.strip_rows, walk.problem.axes[0].results(is_adjoint(kTask)));
-  Walker<kTask, Pixel, Code, kPacked>(walk, Lanes<kPacked>(walk.lanes, index, column), y, x).run({first, end}, shared);
+  const Range rows{first, lesser(first + walk.strip_rows, walk.problem.axes[0].results(is_adjoint(kTask)))};
+  JAXOPS_ROLLED
+  for (int32_t i = threadIdx.x; i < rows.size(); i += blockDim.x) plans[i] = plan_row<kTask, Real>(walk, first + i, i == 0);
+
+  index = index * blockDim.x + threadIdx.x;
+  int64_t column = walk.group_columns.take(index);
+  const int32_t x = walk.inner_results.take(index), y = !kNarrow && walk.problem.rank == 3 ? walk.middle_results.take(index) : 0;
+  if (!kNarrow) column += walk.groups.take(index) * walk.group_columns.size();
+  const Walker<kTask, Pixel, Code, kPacked, kNarrow> walker(walk, Lanes<kPacked>(walk.lanes, index, column), y, x);
+  __syncthreads();
+  if (index < walk.layers && column < walk.lanes.columns) walker.run(plans, rows, ring);
 }
 
 // Puts the axis to walk first. With one axis, a thread walks a few planes instead, to spread the cost of its start.
@@ -61,52 +52,69 @@ int32_t overlap(const Axis& axis, bool adjoint) {
   return clamp(most, 0, axis.sources(adjoint));
 }
 
-Walk plan(const PoolProblem& given, bool packed) {
+struct Launch {
+  Walk walk;
+  int64_t blocks;
+  int threads = kMaxThreads;
+  size_t shared_bytes;
+};
+
+Launch plan(const PoolProblem& given, bool packed, size_t real_bytes) {
   const PoolProblem problem = with_outer_axis(given);
   const auto& [outer, middle, inner] = problem.axes;
   const bool adjoint = is_adjoint(problem.task);
-  Walk walk;
+  const int32_t rows = outer.results(adjoint);
+  Launch launch;
+  Walk& walk = launch.walk;
   walk.problem = problem;
   walk.source_row = int64_t{middle.sources(adjoint)} * inner.sources(adjoint) * problem.channels;
   walk.result_row = int64_t{middle.results(adjoint)} * inner.results(adjoint) * problem.channels;
-  walk.inner_step = inner.step(adjoint) * problem.channels;
+  walk.outer_step = outer.step(adjoint) * walk.source_row;
   walk.middle_step = int64_t{middle.step(adjoint)} * inner.sources(adjoint) * problem.channels;
-  walk.row_taps = middle.taps * inner.taps;
-  walk.per_row = ExactDivisor(walk.row_taps);
-  walk.ring_rows = overlap(outer, adjoint);
-  const int32_t rows = outer.results(adjoint);
+  walk.inner_step = inner.step(adjoint) * problem.channels;
   walk.lanes = LanePlan(problem.planes, outer.sources(adjoint) * walk.source_row, rows * walk.result_row,
                         problem.channels, packed);
-
-  // Where neighbours read the same pixels, a block takes one cache line of many pixels, and finds them in its L1.
-  const int64_t line = knob("LINE", 128) / size_of(problem.source_type) / (packed ? kLanes : 1);
-  const bool is_grouped = overlap(inner, adjoint) >= knob("OVERLAP", 2) && walk.lanes.columns > 2 * line;
-  walk.group_columns = Radix(is_grouped ? line : walk.lanes.columns);
-  walk.groups = Radix(ceil_div(walk.lanes.columns, walk.group_columns.size()));
+  walk.layers = walk.lanes.layers();
+  // Where many neighbours read the same pixels, a block takes a few channels of many pixels, and finds them in its L1.
+  const int64_t group = kGroupBytes / size_of(problem.source_type) / (packed ? kLanes : 1);
+  const bool is_grouped = overlap(inner, adjoint) >= 4 && walk.lanes.columns >= 2 * group;
+  walk.groups = Radix(is_grouped ? ceil_div(walk.lanes.columns, group) : 1);
+  walk.group_columns = Radix(ceil_div(walk.lanes.columns, walk.groups.size()));
   walk.inner_results = Radix(inner.results(adjoint));
   walk.middle_results = Radix(middle.results(adjoint));
-  const int64_t columns = walk.group_columns.size() * walk.groups.size() * inner.results(adjoint) *
-                          middle.results(adjoint) * walk.lanes.layers();
+  // With a stride of 1, most of a thread's loads are its neighbours' too, and too few bytes would be in flight.
+  walk.prefetch = inner.pace(1) == 1;
 
-  // Strips must fill the device. More of them even out its load, but each reads the ring's rows again.
+  // A tall ring takes a smaller block, and one too tall for that is left out.
+  const size_t entry_bytes = kLanes * (real_bytes + has_codes(problem.task));
+  walk.ring_rows = overlap(outer, adjoint);
+  if (walk.ring_rows * entry_bytes * kMinThreads > kMaxRingBytes) walk.ring_rows = 0;
+  while (walk.ring_rows * entry_bytes * launch.threads > kMaxRingBytes) launch.threads /= 2;
+  walk.ring_pitch = launch.threads * kLanes * real_bytes;
+  walk.ring_bytes = walk.ring_rows * walk.ring_pitch;
+  launch.shared_bytes = walk.ring_rows * entry_bytes * launch.threads;
+
+  // Strips must fill the device. More of them even out its load, but each has a start, and reads the ring's rows again.
+  const int64_t columns = walk.groups.size() * walk.group_columns.size() * inner.results(adjoint) * middle.results(adjoint) * walk.layers;
   const int64_t resident = multiprocessors() * 1024;
-  const int64_t cheap = outer.sources(adjoint) / greater(walk.ring_rows * knob("HALO", 16), 1);
-  const int64_t strips = greater(ceil_div(resident, columns), lesser(cheap, ceil_div(knob("WAVES", 8) * resident, columns)));
-  walk.strip_rows = ceil_div<int64_t>(rows, strips);
+  const int64_t cheap = lesser(outer.sources(adjoint) / greater(walk.ring_rows * 8, 1),
+                               greater(rows, outer.sources(adjoint)) / 16);
+  const int64_t strips = greater(ceil_div(resident, columns), lesser(cheap, ceil_div(kWaves * resident, columns)));
+  walk.strip_rows = ceil_div<int64_t>(rows, greater<int64_t>(strips, ceil_div(rows, kMaxStripRows)));
   walk.strips = Radix(ceil_div(rows, walk.strip_rows));
-  walk.threads = columns * walk.strips.size();
-  return walk;
+  launch.blocks = ceil_div<int64_t>(columns, launch.threads) * walk.strips.size();
+  return launch;
 }
 
 template <Task kTask, class Pixel, class Code, bool kPacked>
 void launch(const PoolProblem& problem, cudaStream_t stream) {
-  Walk walk = plan(problem, kPacked);
-  constexpr size_t kRingBytes = Walker<kTask, Pixel, Code, kPacked>::kRingBytes;
-  if (walk.ring_rows * kRingBytes * kMinThreads > kMaxSharedBytes) walk.ring_rows = 0;
-  int threads = kMaxThreads;
-  while (walk.ring_rows * kRingBytes * threads > kMaxSharedBytes) threads /= 2;
-  walk_kernel<kTask, Pixel, Code, kPacked>
-      <<<ceil_div<int64_t>(walk.threads, threads), threads, walk.ring_rows * kRingBytes * threads, stream>>>(walk);
+  const auto [walk, blocks, threads, shared_bytes] = plan(problem, kPacked, sizeof(RealOf<Pixel>));
+  auto kernel = walk_kernel<kTask, Pixel, Code, kPacked, false>;
+  if constexpr ((sizeof(Pixel) == 2 || sizeof(Pixel) == 4) && sizeof(Code) == 1) {
+    const bool is_narrow = problem.rank < 3 && problem.axes[2].most_sources(is_adjoint(kTask)) <= batch_taps(kTask);
+    if (is_narrow && walk.groups.size() == 1) kernel = walk_kernel<kTask, Pixel, Code, kPacked, true>;
+  }
+  kernel<<<blocks, threads, shared_bytes, stream>>>(walk);
   check(cudaGetLastError());
 }
 

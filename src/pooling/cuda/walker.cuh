@@ -1,97 +1,123 @@
 // One thread of the walk: it owns a column of results, and moves down the outer axis.
 //
 // It folds each source row along the other axes, and then folds those rows. Rows that the next result needs too wait
-// in a ring in shared memory, so a k x k window costs 2k steps. No thread reads another's ring, so nothing synchronizes.
+// in a ring in shared memory, so a k x k window costs 2k steps. No thread reads another's ring.
 //
 // A gradient walks the same way, with windows for sources. The windows of one row that chose cells of the same column
 // all chose the same cell, so one tap of the outer axis can stand for them all.
 #pragma once
 
-#include <bit>
-
 #include "pooling/cuda/lanes.cuh"
 
 namespace jaxops::cuda {
 
-// Divides the multiples of a number, and gives more than 2^32 / that number for everything else.
-class ExactDivisor {
- public:
-  ExactDivisor() = default;
-  explicit ExactDivisor(uint32_t number) : twos_(std::countr_zero(number)), inverse_(number >> twos_) {
-    for (int i = 0; i < 4; ++i) inverse_ *= 2 - (number >> twos_) * inverse_;  // Newton's method, modulo 2^32.
-  }
-
-  __device__ uint32_t operator()(uint32_t x) const { return __funnelshift_r(x * inverse_, x * inverse_, twos_); }
-
- private:
-  uint32_t twos_, inverse_;
-};
-
 struct Walk {
   PoolProblem problem;  // Its axes are the outer, middle and inner one.
   LanePlan lanes;
-  Radix group_columns, inner_results, middle_results, groups, strips;  // The digits of a thread's number.
-  int64_t threads;
-  int64_t source_row, result_row;   // In values, along the outer axis.
-  int64_t middle_step, inner_step;  // In values, from one tap to the next.
+  Radix strips, group_columns, inner_results, middle_results, groups;
+  int64_t layers;
+  int64_t source_row, result_row;            // In values, along the outer axis.
+  int64_t outer_step, middle_step, inner_step;  // In values, from one tap to the next.
   int32_t strip_rows, ring_rows;
-  uint32_t row_taps;  // Of the middle and inner axes together.
-  ExactDivisor per_row;
+  uint32_t ring_pitch, ring_bytes;  // Of the values. The codes follow, at a quarter of each offset.
+  bool prefetch;
 };
 
-template <Task kTask, class Pixel, class Code, bool kPacked>
+// What a result row reads. It is the same for a whole block, which works it out once.
+template <class Real>
+struct alignas(16) RowPlan {
+  int64_t source;       // Where the first row that is not in the ring starts, in values.
+  int32_t seen, fresh;  // Rows in the ring, and rows after those.
+  uint32_t slot;        // The first row's offset in the ring.
+  int32_t tap;          // The first row's.
+  int32_t row;          // The first that is not in the ring.
+  Real share;           // For kAverage.
+};
+
+template <Task kTask, class Real>
+__device__ RowPlan<Real> plan_row(const Walk& walk, int32_t result, bool is_first) {
+  constexpr bool kAdjoint = is_adjoint(kTask);
+  const Axis& axis = walk.problem.axes[0];
+  const Span rows = axis.span(result, kAdjoint);
+  const int32_t seen = is_first || !walk.ring_rows ? 0 : greater(axis.hull(result - 1, kAdjoint).end - rows.first, 0);
+  return {.source = (rows.first + seen) * walk.source_row,
+          .seen = seen,
+          .fresh = rows.count - seen,
+          .slot = walk.ring_rows ? rows.first % walk.ring_rows * walk.ring_pitch : 0,
+          .tap = !has_codes(kTask) ? 0 : kAdjoint ? axis.tap(rows.first, result) : axis.tap(result, rows.first),
+          .row = rows.first + seen,
+          .share = kTask == Task::kAverage ? axis.share<Real>(result) : 0};
+}
+
+// Taps of the inner axis are loaded this many at a time. A lead batch takes the remainder.
+JAXOPS_SHARED constexpr int batch_taps(Task task) { return task == Task::kScatter ? 2 : 3; }
+
+// With kNarrow, there is no middle axis and only a lead batch. Leaving out those loops frees many registers.
+template <Task kTask, class Pixel, class Code, bool kPacked, bool kNarrow>
 class Walker {
  public:
   using Real = RealOf<Pixel>;
-  static constexpr size_t kRingBytes = sizeof(Quad<Real>) + (has_codes(kTask) ? sizeof(uint32_t) : 0);
 
-  __device__ Walker(const Walk& walk, Lanes<kPacked> lanes, int32_t y, int32_t x)
-      : walk_(walk), lanes_(lanes), y_(y), x_(x), ys_(middle().span(y, kAdjoint)), xs_(inner().span(x, kAdjoint)) {
+  __device__ Walker(const Walk& walk, Lanes<kPacked> lanes, int32_t y, int32_t x) : walk_(walk), lanes_(lanes) {
+    const bool is_flat = kNarrow || walk.problem.rank < 3;
+    const Span ys = is_flat ? Span{0, 1} : middle().span(y, kAdjoint), xs = inner().span(x, kAdjoint);
     const int64_t channels = walk.problem.channels;
-    source_start_ = lanes.source_start + (int64_t{ys_.first} * inner().sources(kAdjoint) + xs_.first) * channels;
-    result_start_ = lanes.result_start + (int64_t{y} * inner().results(kAdjoint) + x) * channels;
-    if (kTask == Task::kArgMax) first_code_ = middle().tap(y, ys_.first) * inner().taps + inner().tap(x, xs_.first);
-    if (kTask == Task::kAverage) scale_ = share(middle(), y) * share(inner(), x);
+    source_ = lanes.source_start + (int64_t{ys.first} * inner().sources(kAdjoint) + xs.first) * channels;
+    result_ = lanes.result_start + (int64_t{y} * inner().results(kAdjoint) + x) * channels;
+    lines_ = xs.count || (kNarrow && !kAdjoint) ? ys.count : 0;
+    lead_taps_ = kNarrow ? xs.count : (xs.count - 1) % kBatch + 1;
+    batches_ = kNarrow ? 0 : (xs.count - 1) / kBatch;
+    for (int i = 0; i < kBatch; ++i) lead_offsets_[i] = lesser(i, lead_taps_ - 1) * walk.inner_step;
+
+    first_y_ = ys.first, first_x_ = xs.first;
+    if constexpr (has_codes(kTask)) {
+      y_tap_ = is_flat ? 0 : kAdjoint ? middle().tap(ys.first, y) : middle().tap(y, ys.first);
+      x_tap_ = kAdjoint ? inner().tap(xs.first, x) : inner().tap(x, xs.first);
+    } else if constexpr (kTask == Task::kAverage) {
+      shares_[0] = inner().template share<Real>(x) * (is_flat ? 1 : middle().template share<Real>(y));
+    } else if constexpr (kTask == Task::kSpread) {
+      for (int i = 0; i < kBatch; ++i) shares_[i] = inner().template share<Real>(xs.first + i * inner().period);
+    }
   }
 
-  __device__ void run(Range results, char* shared) const {
-    auto* ring_values = reinterpret_cast<Quad<Real>*>(shared) + threadIdx.x;
-    auto* ring_codes = reinterpret_cast<uint32_t*>(shared + walk_.ring_rows * blockDim.x * sizeof(Quad<Real>)) + threadIdx.x;
-    const int32_t ring_end = walk_.ring_rows * blockDim.x;
-    auto advance = [&](int32_t& slot) { slot = slot + blockDim.x == ring_end ? 0 : slot + blockDim.x; };
-    int32_t unseen_row = 0, free_slot = 0;
+  __device__ void run(const RowPlan<Real>* plans, Range results, char* ring) const {
+    auto values_at = [&](uint32_t slot) -> auto& { return *reinterpret_cast<Quad<Real>*>(ring + slot); };
+    auto codes_at = [&](uint32_t slot) -> auto& {
+      return *reinterpret_cast<uint32_t*>(ring + walk_.ring_bytes + slot / sizeof(Real));
+    };
+    // Before the end of the ring, the second wraps around to a huge number.
+    auto after = [&](uint32_t slot) { return min(slot + walk_.ring_pitch, slot + walk_.ring_pitch - walk_.ring_bytes); };
 
-    for (int32_t result = results.begin; result < results.end; ++result) {
-      const Span rows = outer().span(result, kAdjoint);
-      const int32_t seen = greater(unseen_row - rows.first, 0);
-      // In every byte: the code at which the window's next row starts.
-      uint32_t row_code = kTask == Task::kArgMax ? outer().tap(result, rows.first) * walk_.row_taps * kEveryByte : 0;
-      Partial total = start(row_code + first_code_ * kEveryByte);
-      int32_t row = rows.first, slot = free_slot - seen * blockDim.x;
-      slot += slot < 0 ? ring_end : 0;
-#pragma unroll K_RING_UNROLL
-      for (int32_t i = 0; i < seen; ++i, ++row, advance(slot)) {
-        add_row(total, {ring_values[slot], has_codes(kTask) ? ring_codes[slot] : 0}, row, result, row_code);
+    int64_t result = result_ + results.begin * walk_.result_row;
+    JAXOPS_ROLLED
+    for (const RowPlan<Real>* end = plans + results.size(); plans != end; ++plans, result += walk_.result_row) {
+      RowPlan<Real> plan = *plans;
+      plan.slot += threadIdx.x * sizeof(Quad<Real>);
+      Partial total = start((plan.tap + first_code()) * kEveryByte);
+#pragma unroll kNarrow ? 1 : 2
+      for (int32_t i = 0; i < plan.seen; ++i, plan.slot = after(plan.slot)) {
+        add_row(total, {values_at(plan.slot), has_codes(kTask) ? codes_at(plan.slot) : 0}, plan.tap);
       }
+      int64_t source = source_ + plan.source;
       JAXOPS_ROLLED
-      for (int32_t i = seen; i < rows.count; ++i, row += outer().step(kAdjoint)) {
-        const Partial fresh = fold_row(row);
-        if (ring_end) {
-          ring_values[free_slot] = fresh.values;
-          if (has_codes(kTask)) ring_codes[free_slot] = fresh.codes;
-          advance(free_slot);
-          unseen_row = row + 1;
+      for (; plan.fresh > 0; --plan.fresh, source += walk_.outer_step, plan.row += outer().step(kAdjoint)) {
+        const Partial fresh = fold_row(source, plan.row);
+        if (walk_.ring_rows) {
+          values_at(plan.slot) = fresh.values;
+          if (has_codes(kTask)) codes_at(plan.slot) = fresh.codes;
+          plan.slot = after(plan.slot);
         }
-        add_row(total, fresh, row, result, row_code);
+        add_row(total, fresh, plan.tap);
       }
-      finish(total, result);
+      finish(total, plan.share, result);
     }
   }
 
  private:
   static constexpr bool kAdjoint = is_adjoint(kTask);
+  static constexpr int kRowsAhead = 2;
   static constexpr uint32_t kEveryByte = 0x01010101;
-  static constexpr int kTapsInFlight = kTask == Task::kScatter ? K_BACK_TAPS : K_TAPS;
+  static constexpr int kBatch = batch_taps(kTask);
 
   struct Partial {
     Quad<Real> values;
@@ -102,14 +128,10 @@ class Walker {
   __device__ const Axis& middle() const { return walk_.problem.axes[1]; }
   __device__ const Axis& inner() const { return walk_.problem.axes[2]; }
 
-  static __device__ Real share(const Axis& axis, int32_t window) {
-    return axis.is_even ? reciprocal(axis.taps) : reciprocal(axis.divisor(window));
-  }
+  __device__ uint32_t code(int32_t y_tap, int32_t x_tap) const { return (x_tap * middle().taps + y_tap) * outer().taps; }
+  __device__ uint32_t first_code() const { return kTask == Task::kArgMax ? code(y_tap_, x_tap_) : 0; }
 
-  static __device__ Real reciprocal(Real count) {
-    if constexpr (std::is_same_v<Real, float>) return __fdividef(1, count);
-    return 1 / count;
-  }
+  static __device__ int32_t next_tap(const Axis& axis, int32_t tap) { return kAdjoint ? axis.tap_in_next(tap) : tap + 1; }
 
   static __device__ Partial start(uint32_t codes) {
     const Real neutral = is_maximum(kTask) ? -kInfinity<Real> : 0;
@@ -124,65 +146,77 @@ class Walker {
   // A maximum or a plain sum. `codes` has a byte for each lane.
   static __device__ void combine(Partial& total, Quad<Real> values, uint32_t codes) {
     for (int i = 0; i < kLanes; ++i) {
-      if constexpr (kTask == Task::kMax) {
-        total.values[i] = maximum(total.values[i], values[i]);
-      } else if constexpr (kTask != Task::kArgMax) {
+      if constexpr (is_maximum(kTask)) {
+        if (raise(total.values[i], values[i]) && kTask == Task::kArgMax) set_byte(total.codes, i, codes, i);
+      } else {
         total.values[i] += values[i];
-      } else if (beats(values[i], total.values[i])) {
-        total.values[i] = values[i];
-        set_byte(total.codes, i, codes, i);
       }
     }
   }
 
-  __device__ Partial fold_row(int32_t row) const {
-    const Pixel* source = static_cast<const Pixel*>(walk_.problem.source);
-    const Code* source_codes = static_cast<const Code*>(walk_.problem.codes);
-    Partial total = start(first_code_ * kEveryByte);
-    int64_t line = source_start_ + row * walk_.source_row;
-#if K_PREFETCH
-    if (kPacked && row + K_PREFETCH < outer().sources(kAdjoint) && xs_.count) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(source + line + K_PREFETCH * walk_.source_row + (xs_.count - 1) * walk_.inner_step));
+  __device__ Partial fold_row(int64_t line, int32_t row) const {
+    if (kPacked && !kNarrow && walk_.prefetch && row + kRowsAhead < outer().sources(kAdjoint)) {
+      const Pixel* ahead = static_cast<const Pixel*>(walk_.problem.source) + line + kRowsAhead * walk_.source_row;
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(ahead));
     }
-#endif
+    Partial total = start(first_code() * kEveryByte);
+    int32_t y_tap = y_tap_;
     JAXOPS_ROLLED
-    for (int32_t j = 0; j < ys_.count; ++j, line += walk_.middle_step) {
-      const int32_t y_window = ys_.first + j * middle().period;
-      const Real line_share = kTask == Task::kSpread ? share(outer(), row) * share(middle(), y_window) : 0;
-      const uint32_t line_code = (kTask == Task::kScatter ? middle().tap(y_window, y_) : j) * inner().taps;
-      int64_t at = line;
-      JAXOPS_ROLLED
-      for (int32_t first = 0; first < xs_.count; first += kTapsInFlight) {
-        // Past the last tap it reads that one again, so that no load waits on a branch.
-        Quad<Pixel> pixels[kTapsInFlight];
-        [[maybe_unused]] Quad<Code> codes[kTapsInFlight];
-        for (int i = 0; i < kTapsInFlight; ++i) {
-          pixels[i] = lanes_.load(source + at);
-          if constexpr (kTask == Task::kScatter) codes[i] = lanes_.load(source_codes + at);
-          if (first + i + 1 < xs_.count) at += walk_.inner_step;
-        }
-        for (int i = 0; i < kTapsInFlight; ++i) {
-          const Quad<Real> values = to_reals<Real>(pixels[i]);
-          const bool is_new = i == 0 || first + i < xs_.count;
-          const int32_t x_window = xs_.first + (first + i) * inner().period;
-          if constexpr (kTask == Task::kScatter) {
-            take_chosen(total, values, codes[i], line_code + inner().tap(x_window, x_), is_new ? outer().taps : 0);
-          } else if constexpr (kTask == Task::kSpread) {
-            const Real weight = line_share * share(inner(), x_window);
-            for (int lane = 0; lane < kLanes; ++lane) total.values[lane] += is_new ? values[lane] * weight : 0;
-          } else if (is_maximum(kTask) || is_new) {
-            combine(total, values, (first_code_ + line_code + first + i) * kEveryByte);
-          }
-        }
+    for (int32_t j = 0; j < lines_; ++j, line += walk_.middle_step, y_tap = next_tap(middle(), y_tap)) {
+      Real line_share = 0;
+      if constexpr (kTask == Task::kSpread) {
+        line_share = outer().template share<Real>(row);
+        if (!kNarrow && walk_.problem.rank == 3) line_share *= middle().template share<Real>(first_y_ + j * middle().period);
       }
+      int32_t x_tap = x_tap_, x = first_x_;
+      // With too few taps, the lead batch loads its last again, so that no load waits on a branch.
+      fold_batch(total, lead_taps_, y_tap, x_tap, [&](int i) { return line + (i ? lead_offsets_[i] : 0); },
+                 [&](int i) { return line_share * shares_[i]; });
+      int64_t at = line + lead_offsets_[kBatch - 1];
+      x += (lead_taps_ - 1) * inner().period;
+      JAXOPS_ROLLED
+      for (int32_t batch = batches_; batch > 0; --batch) {
+        fold_batch(total, kBatch, y_tap, x_tap, [&](int) { return at += walk_.inner_step; },
+                   [&](int) { return line_share * inner().template share<Real>(x += inner().period); });
+      }
+      if (kNarrow) break;
     }
     return total;
   }
 
-  // Adds the lanes whose code is `own_code` within one of the first `rows` rows of the window.
-  __device__ void take_chosen(Partial& total, Quad<Real> values, Quad<Code> codes, uint32_t own_code, uint32_t rows) const {
+  template <class Offset, class Share>
+  __device__ void fold_batch(Partial& total, int32_t taps, int32_t y_tap, int32_t& x_tap, Offset offset_of,
+                             Share share_of) const {
+    Quad<Pixel> pixels[kBatch];
+    [[maybe_unused]] Quad<Code> codes[kBatch];
+    for (int i = 0; i < kBatch; ++i) {
+      const int64_t offset = offset_of(i);
+      pixels[i] = lanes_.load(static_cast<const Pixel*>(walk_.problem.source) + offset);
+      if constexpr (kTask == Task::kScatter) codes[i] = lanes_.load(static_cast<const Code*>(walk_.problem.codes) + offset);
+    }
+    for (int i = 0; i < kBatch; ++i) {
+      const bool is_new = i == 0 || i < taps;
+      Quad<Real> values = to_reals<Real>(pixels[i]);
+      if constexpr (kTask == Task::kScatter) {
+        take_chosen(total, values, codes[i], code(y_tap, x_tap), is_new ? outer().taps : 0);
+      } else if constexpr (kTask == Task::kSpread) {
+        const Real share = share_of(i);
+        for (int lane = 0; lane < kLanes; ++lane) {
+          if (is_new) total.values[lane] += values[lane] * share;
+        }
+      } else if (is_maximum(kTask) || is_new) {
+        combine(total, kTask == Task::kArgMax ? without_negative_zeros(values) : values, code(y_tap, x_tap) * kEveryByte);
+      }
+      if (is_new) x_tap = next_tap(inner(), x_tap);
+    }
+  }
+
+  // Adds the lanes whose code is among the `rows` that start at `first`: those that chose this thread's column.
+  static __device__ void take_chosen(Partial& total, Quad<Real> values, Quad<Code> codes, uint32_t first, uint32_t rows) {
     for (int i = 0; i < kLanes; ++i) {
-      const uint32_t tap = walk_.per_row(codes[i] - own_code);
+      uint32_t tap = codes[i] - first;
+      // The same in one instruction.
+      if constexpr (kPacked && sizeof(Code) == 1) tap = __dp4a(bit_cast<uint32_t>(codes), 1u << 8 * i, -first);
       if (tap < rows) {
         total.values[i] += values[i];
         set_byte(total.codes, i, tap, 0);
@@ -190,27 +224,24 @@ class Walker {
     }
   }
 
-  __device__ void add_row(Partial& total, Partial folded, int32_t row, int32_t result, uint32_t& row_code) const {
+  __device__ void add_row(Partial& total, Partial folded, int32_t& tap) const {
     if constexpr (kTask == Task::kScatter) {
-      const uint32_t differences = folded.codes ^ outer().tap(row, result) * kEveryByte;
+      const uint32_t differences = folded.codes ^ tap * kEveryByte;
       for (int i = 0; i < kLanes; ++i) {
         if (!(differences & 0xffu << 8 * i)) total.values[i] += folded.values[i];
       }
     } else {
-      combine(total, folded.values, folded.codes + row_code);
-      row_code += walk_.row_taps * kEveryByte;
+      combine(total, folded.values, folded.codes + tap * kEveryByte);
     }
+    tap = next_tap(outer(), tap);
   }
 
-  __device__ void finish(Partial total, int32_t result) const {
-    const int64_t offset = result_start_ + result * walk_.result_row;
+  __device__ void finish(Partial total, Real row_share, int64_t offset) const {
     if constexpr (kTask == Task::kAverage) {
-      const Real scale = scale_ * share(outer(), result);
-      for (Real& value : total.values.values) value *= scale;
+      for (int i = 0; i < kLanes; ++i) total.values[i] *= shares_[0] * row_share;
     } else if (is_maximum(kTask) && walk_.problem.relu) {
       for (int i = 0; i < kLanes; ++i) {
-        if (!(total.values[i] > 0)) total.codes |= uint32_t{kNoCode<uint8_t>} << 8 * i;
-        total.values[i] = maximum<Real>(total.values[i], 0);
+        if (!rectify(total.values[i])) total.codes |= uint32_t{kNoCode<uint8_t>} << 8 * i;
       }
     }
     lanes_.template store_result<kTask, Pixel>(walk_.problem, offset, total.values);
@@ -221,11 +252,13 @@ class Walker {
 
   const Walk& walk_;
   const Lanes<kPacked> lanes_;
-  const int32_t y_, x_;  // The column's place on the middle and inner axes.
-  const Span ys_, xs_;
-  int64_t source_start_, result_start_;
-  uint32_t first_code_ = 0;
-  Real scale_;
+  int64_t source_, result_;        // Where the column starts, in values.
+  int32_t lines_;                  // Sources along the middle axis.
+  int32_t lead_taps_, batches_;    // Those along the inner axis.
+  int64_t lead_offsets_[kBatch];
+  int32_t first_y_, first_x_;      // The first sources,
+  int32_t y_tap_ = 0, x_tap_ = 0;  // and their taps.
+  Real shares_[kBatch];            // For kSpread, of the lead batch. For kAverage, the column's.
 };
 
 }  // namespace jaxops::cuda

@@ -1,0 +1,45 @@
+// Fetches memory a little at a time from inside a loop that computes, so that the two overlap.
+#pragma once
+
+#include <cstdint>
+
+#include "common/portable.h"
+
+namespace jaxops::cpu::JAXOPS_ISA {
+
+inline constexpr int kLineBytes = 64;
+
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+
+  // Of `runs` runs of `run` bytes, which start `pitch` bytes apart. They need not be valid memory.
+  Prefetcher(uintptr_t start, int64_t run, int64_t pitch, int64_t runs)
+      : at_(start), run_(run == pitch ? run * runs : run), pitch_(pitch), lines_(ceil_div<int64_t>(run, kLineBytes) * runs) {
+    if (run == pitch) lines_ = ceil_div<int64_t>(run_, kLineBytes), pitch_ = run_;
+    run_end_ = start + run_;
+  }
+
+  // So that this many calls of `step` fetch everything.
+  void spread_over(int64_t steps) { per_step_ = ceil_div(lines_, greater<int64_t>(steps, 1)); }
+
+  [[gnu::always_inline]] void step() {
+    if (lines_ <= 0) return;
+    lines_ -= per_step_;
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < per_step_; ++i) {
+      __builtin_prefetch(reinterpret_cast<const void*>(at_), 0, 2);
+      at_ += kLineBytes;
+      if (at_ >= run_end_) [[unlikely]] {
+        run_end_ += pitch_;
+        at_ = run_end_ - run_;
+      }
+    }
+  }
+
+ private:
+  uintptr_t at_ = 0, run_end_ = 0;
+  int64_t run_ = 0, pitch_ = 0, lines_ = 0, per_step_ = 0;
+};
+
+}  // namespace jaxops::cpu::JAXOPS_ISA

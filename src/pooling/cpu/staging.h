@@ -1,0 +1,189 @@
+// The first pass for few channels: the lanes of a vector hold neighbouring results.
+//
+// Rows are copied into padded lines. Unless the stride is 1, their pixels are then dealt into planes, so that each tap
+// finds the pixels for neighbouring results side by side.
+#pragma once
+
+#include <span>
+
+#include "pooling/cpu/taps.h"
+
+namespace jaxops::cpu::JAXOPS_ISA {
+
+template <Task kTask, class Pixel>
+class ResultsInLanes {
+ public:
+  using Real = RealOf<Pixel>;
+
+  explicit ResultsInLanes(const PoolProblem& problem)
+      : problem_(problem), axis_(problem.axes[2]), channels_(problem.channels) {}
+
+  int64_t start(const Tile& tile) {
+    if (std::exchange(results_, tile.results[2]) == tile.results[2]) return pitch_;
+    sources_ = tile.sources[2];
+    padded_rows_ = 0;
+    picks_.clear();
+    table_.offsets.clear();
+    axis_.is_adaptive || (kAdjoint && axis_.pace(1) > 1) ? plan_by_spans() : plan_by_stride();
+    table_.code_step = problem_.code_step(2);
+    const bool is_even = axis_.even_share != 0;
+    table_.taps = {{0, static_cast<int32_t>(shifts_.size()), 0, is_even ? axis_.share<Real>(0) : 1}};
+
+    auto for_each_value = [&](Range positions, auto& values, auto value_at) {
+      values.clear();
+      for (int32_t i = positions.begin; i < positions.end; ++i) values.insert(values.end(), channels_, value_at(i));
+    };
+    auto share = [&](int32_t window) { return axis_.share<Real>(window); };
+    if (kTask == Task::kSpread) for_each_value(sources_, shares_, share);
+    if (kTask == Task::kAverage && !is_even) for_each_value(results_, shares_, share);
+    if (kTask == Task::kArgMax) {
+      Range padded{results_.begin, results_.begin};
+      while (padded.end < results_.end && axis_.start(padded.end) < 0) ++padded.end;
+      for_each_value(padded, least_codes_,
+                     [&](int32_t i) { return axis_.tap(i, axis_.span(i, false).first) * table_.code_step; });
+    }
+    return pitch_;
+  }
+
+  void operator()(std::span<const Pixel* const> rows, Coded<Real> to) {
+    const int64_t count = rows.size(), plane = count * pitch_;
+    const Real* staged = copy_lines(rows);
+    if (planes_) staged = deal(staged, count);
+    table_.offsets.resize(shifts_.size());
+    for (size_t tap = 0; tap < shifts_.size(); ++tap) {
+      table_.offsets[tap] = shifts_[tap].plane * (plane + kStep) + shifts_[tap].pixels * channels_;
+    }
+    const int64_t row_bytes = axis_.sources(kAdjoint) * channels_ * sizeof(Pixel);
+    const Prefetcher prefetcher(reinterpret_cast<uintptr_t>(rows.back()) + row_bytes,
+                                sources_.size() * channels_ * sizeof(Pixel), row_bytes, count);
+    fold_taps<Source::kStaged>(table_, {0, 1}, Coded<const Real, Real>{staged}, 0, plane, to, prefetcher);
+
+    for (int64_t row = 0; row < plane; row += pitch_) {
+      // Padding ties with a window of -inf alone.
+      for (size_t i = 0; i < least_codes_.size(); ++i) to.codes[row + i] = greater(to.codes[row + i], least_codes_[i]);
+      for (size_t i = 0; kTask == Task::kAverage && i < shares_.size(); ++i) to.values[row + i] *= shares_[i];
+    }
+  }
+
+ private:
+  static constexpr int kStep = kLanes<Real>;
+  static constexpr bool kAdjoint = is_adjoint(kTask);
+
+  struct Shift {
+    int32_t plane, pixels;
+  };
+
+  // Taps that are a whole number of strides apart share a plane.
+  void plan_by_stride() {
+    const int32_t stride = axis_.pace(1), reach = (axis_.taps - 1) * axis_.dilation;
+    lead_ = sources_.begin - (kAdjoint ? results_.begin + axis_.low - reach : axis_.start(results_.begin));
+    shifts_.clear();
+    for (int32_t tap = 0; tap < axis_.taps; ++tap) {
+      shifts_.push_back({tap % axis_.tap_period, tap / axis_.tap_period * axis_.period});
+    }
+    entries_ = results_.size() + shifts_.back().pixels;
+    pitch_ = round_up<int64_t>(entries_ * channels_, kStep);
+    planes_ = stride == 1 ? 0 : lesser(axis_.taps, axis_.tap_period);
+    if (stride == 1 || (stride == 2 && channels_ == 1 && axis_.dilation == 1)) {
+      line_pitch_ = stride * pitch_;
+      return;
+    }
+    const int32_t blank = greater((results_.size() - 1) * stride + reach + 1, lead_ + sources_.size());
+    line_pitch_ = (blank + 1) * channels_;
+    for (int32_t plane = 0; plane < planes_; ++plane) {
+      for (int32_t i = 0; i < entries_; ++i) picks_.push_back(lesser(i * stride + plane * axis_.dilation, blank) * channels_);
+    }
+  }
+
+  // Each tap has its own plane.
+  void plan_by_spans() {
+    lead_ = 0;
+    entries_ = results_.size();
+    pitch_ = round_up<int64_t>(entries_ * channels_, kStep);
+    const int32_t blank = sources_.size();
+    line_pitch_ = (blank + 1) * channels_;
+    planes_ = axis_.most_sources(kAdjoint);
+    shifts_.clear();
+    for (int32_t tap = 0; tap < planes_; ++tap) shifts_.push_back({tap, 0});
+    picks_.resize(planes_ * entries_);
+    for (int32_t i = 0; i < entries_; ++i) {
+      const Span span = axis_.span(results_.begin + i, kAdjoint);
+      for (int32_t tap = 0; tap < planes_; ++tap) {
+        const int32_t source = span.first - sources_.begin + tap * axis_.step(kAdjoint);
+        picks_[tap * entries_ + i] = (tap < span.count ? source : blank) * channels_;
+      }
+    }
+  }
+
+  // With a line to spare, which taps past the last row's results read.
+  const Real* copy_lines(std::span<const Pixel* const> rows) {
+    if (padded_rows_ <= std::ssize(rows)) {
+      padded_rows_ = rows.size() + 1;
+      lines_ = line_buffer_.resize(padded_rows_ * line_pitch_, false).values;
+      std::fill_n(lines_, padded_rows_ * line_pitch_ + kStep, kNeutral<kTask, Real>);
+    }
+    const int64_t count = sources_.size() * channels_, pitch = line_pitch_;
+    const Real* shares = shares_.data();
+    Real* line = lines_ + lead_ * channels_;
+    for (const Pixel* row : rows) {
+      auto copy = [&](int64_t i) { store(line + i, load_pixels<Real>(row + i) * (kAdjoint ? load(shares + i) : splat<Real>(1))); };
+      if (count >= kStep) {
+#pragma GCC unroll 4
+        for (int64_t i = 0; i + kStep < count; i += kStep) copy(i);
+        copy(count - kStep);
+      } else {
+        for (int i = 0; i < count; ++i) line[i] = to_real<Real>(row[i]) * (kAdjoint ? shares[i] : 1);
+      }
+      line += pitch;
+    }
+    return lines_;
+  }
+
+  const Real* deal(const Real* __restrict lines, int64_t rows) {
+    const int64_t plane = rows * pitch_ + kStep;
+    Real* __restrict planes = plane_buffer_.resize(greater(planes_, 2) * plane + pitch_, false).values;
+    if (picks_.empty()) {
+#pragma GCC unroll 2
+      for (int64_t i = 0; i < plane - kStep; i += kStep) {
+        const Vector<Real> a = load(lines + 2 * i), b = load(lines + 2 * i + kStep);
+        store(planes + i, every_other<0>(a, b));
+        store(planes + plane + i, every_other<1>(a, b));
+      }
+      return planes;
+    }
+    const int64_t channels = channels_, entries = entries_;
+    for (int32_t p = 0; p < planes_; ++p) {
+      const int32_t* picks = picks_.data() + p * entries;
+      for (int64_t row = 0; row < rows; ++row) {
+        const Real* line = lines + row * line_pitch_;
+        Real* to = planes + p * plane + row * pitch_;
+        if (channels == 1) {
+#pragma GCC unroll 4
+          for (int64_t i = 0; i < entries; ++i) to[i] = line[picks[i]];
+        } else {  // The next pixel overwrites what this one copies too much.
+#pragma GCC unroll 4
+          for (int64_t i = 0; i < entries; ++i) store(to + i * channels, load(line + picks[i]));
+        }
+      }
+    }
+    return planes;
+  }
+
+  const PoolProblem& problem_;
+  const Axis& axis_;
+  const int32_t channels_;
+  Range results_ = {}, sources_;
+  int32_t lead_;                // Pixels of padding at the start of a line.
+  int32_t planes_, entries_;    // No planes means that the taps read the lines.
+  int64_t line_pitch_, pitch_;  // In values. The second is of the planes and the results.
+  std::vector<Shift> shifts_;   // Where each tap reads.
+  std::vector<int32_t> picks_;  // For each entry of each plane, an offset in the line. None means evens and odds.
+  std::vector<Real> shares_;    // For each value, of the sources or of the results.
+  std::vector<CodeOf<Real>> least_codes_;
+  TapTable<kTask, Real> table_;
+  Buffer<Real> line_buffer_, plane_buffer_;
+  Real* lines_;
+  int64_t padded_rows_;
+};
+
+}  // namespace jaxops::cpu::JAXOPS_ISA
