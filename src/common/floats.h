@@ -47,6 +47,12 @@ JAXOPS_SHARED float widen(Float16 x) {
 #endif
 }
 
+// The bfloat16 of each float, given its bits too. For scalars or SIMD vectors.
+template <class Floats, class Words>
+JAXOPS_SHARED Words bfloat16_bits(Floats x, Words bits) {
+  return x == x ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fff;
+}
+
 // Both round to the nearest, ties to even.
 JAXOPS_SHARED BFloat16 to_bfloat16(float x) {
 #if __CUDA_ARCH__ >= 800
@@ -54,8 +60,7 @@ JAXOPS_SHARED BFloat16 to_bfloat16(float x) {
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
   return narrow;
 #else
-  uint32_t bits = bit_cast<uint32_t>(x);
-  return {static_cast<uint16_t>(x == x ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fff)};
+  return {static_cast<uint16_t>(bfloat16_bits(x, bit_cast<uint32_t>(x)))};
 #endif
 }
 

@@ -54,6 +54,9 @@ inline void store_pixels(Pixel* pixels, Vector<Real> vector) {
     return _mm_storeu_si128(reinterpret_cast<__m128i*>(pixels), _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
 #endif
   }
+  if constexpr (std::is_same_v<Real, float> && std::is_same_v<Pixel, BFloat16>) {
+    return store_narrowed(reinterpret_cast<uint16_t*>(pixels), bfloat16_bits(vector, Vector<uint32_t>(vector)));
+  }
   Real values[kLanes<Real>];
   store(values, vector);
 #pragma GCC unroll 1

@@ -28,7 +28,7 @@ class Prefetcher {
     lines_ -= per_step_;
 #pragma GCC unroll 1
     for (int64_t i = 0; i < per_step_; ++i) {
-      __builtin_prefetch(reinterpret_cast<const void*>(at_), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(at_));
       at_ += kLineBytes;
       if (at_ >= run_end_) [[unlikely]] {
         run_end_ += pitch_;

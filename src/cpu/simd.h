@@ -46,6 +46,29 @@ inline void store(T* unaligned, Vector<T> vector) {
   __builtin_memcpy(unaligned, &vector, sizeof(vector));
 }
 
+// Covers [0, count) with calls of vector(first), of which the last may overlap, or if it is too short, of scalar(i).
+template <int kStep, class Wide, class Narrow>
+[[gnu::always_inline]] inline void for_each_vector(int64_t count, Wide vector, Narrow scalar) {
+  if (count >= kStep) {
+#pragma GCC unroll 1
+    for (int64_t i = 0; i + kStep < count; i += kStep) vector(i);
+    vector(count - kStep);
+  } else {
+    for (int i = 0; i < static_cast<int>(count); ++i) scalar(i);
+  }
+}
+
+// Negates the lanes of x where `sign` is negative. Where it is 0, x must be.
+inline Vector<int16_t> with_sign_of(Vector<int16_t> x, Vector<int16_t> sign) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return Vector<int16_t>(_mm256_sign_epi16(__m256i(x), __m256i(sign)));
+#else
+  return sign < 0 ? -x : x;
+#endif
+}
+
+inline Vector<int16_t> maximum(Vector<int16_t> a, Vector<int16_t> b) { return a > b ? a : b; }
+
 // The greater of each pair of floats or doubles, or NaN if either is.
 template <class V>
 inline V maximum(V a, V b) {
@@ -65,15 +88,20 @@ inline V maximum(V a, V b) {
   return V(decltype(is_nan)(larger) | is_nan);
 }
 
-// All ones where a >= b or a is NaN.
-template <class V>
-inline auto at_least_or_nan(V a, V b) -> decltype(a < b) {
+// Takes the lanes where `value` is NaN or at least `best`, with their `tag`.
+template <class V, class Tags>
+inline void keep_greater(V value, Tags tag, V& best, Tags& best_tag) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
-  if constexpr (sizeof(a[0]) == 4) {  // GCC would add an inversion.
-    return decltype(a < b)(_mm256_or_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ), _mm256_cmp_ps(a, a, _CMP_UNORD_Q)));
+  if constexpr (sizeof(value[0]) == 4) {  // With anything else, GCC adds steps to the chain.
+    const __m256 wins = _mm256_or_ps(_mm256_cmp_ps(value, best, _CMP_GE_OQ), _mm256_cmp_ps(value, value, _CMP_UNORD_Q));
+    asm("vblendvps %2, %1, %0, %0" : "+x"(best) : "x"(value), "x"(wins));
+    asm("vblendvps %2, %1, %0, %0" : "+x"(best_tag) : "x"(tag), "x"(wins));
+    return;
   }
 #endif
-  return (a >= b) | (a != a);
+  const auto wins = (value >= best) | (value != value);
+  best = wins ? value : best;
+  best_tag = wins ? tag : best_tag;
 }
 
 // Stores the low bytes of each of a vector's integers.
@@ -85,6 +113,10 @@ inline void store_narrowed(Narrow* unaligned, V vector) {
     const __m256i bytes = _mm256_shuffle_epi8(__m256i(vector), _mm256_set1_epi32(0x0c080400));
     const __m128i joined = _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1));
     return _mm_storel_epi64(reinterpret_cast<__m128i*>(unaligned), joined);
+  } else if constexpr (kCount == 8 && sizeof(Narrow) == 2) {
+    const __m256i halves = _mm256_shuffle_epi8(__m256i(vector), _mm256_set1_epi64x(0x0d0c090805040100));
+    const __m128i joined = _mm_unpacklo_epi64(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
+    return _mm_storeu_si128(reinterpret_cast<__m128i*>(unaligned), joined);
   }
 #endif
   typedef Narrow Narrowed __attribute__((vector_size(kCount * sizeof(Narrow))));
@@ -107,10 +139,14 @@ inline V shuffle(V a, V b, Source source) {
   return shuffle(a, b, source, std::make_integer_sequence<int, sizeof(V) / sizeof(a[0])>{});
 }
 
-// The even or the odd lanes of a and b, end to end.
+// The even or the odd lanes of a and b, end to end: first within 16-byte groups, and then the halves of the groups.
 template <int kParity, class V>
 inline V every_other(V a, V b) {
-  return shuffle(a, b, [](int lane) { return 2 * lane + kParity; });
+  constexpr int kCount = sizeof(V) / sizeof(a[0]), kHalf = 8 / sizeof(a[0]);
+  auto halves = Vector<double>(shuffle(a, b, [](int lane) {
+    return lane / kHalf % 2 * kCount + lane / (2 * kHalf) * 2 * kHalf + lane % kHalf * 2 + kParity;
+  }));
+  return V(shuffle(halves, halves, [](int half) { return half * 2 % kLanes<double> + half * 2 / kLanes<double>; }));
 }
 
 // Combines all of a vector's lanes.
@@ -131,6 +167,13 @@ inline V zip(V a, V b) {
     int run = lane % kGroup / kRun;
     return run % 2 * kCount + lane / kGroup * kGroup + kHalf * kGroup / 2 + run / 2 * kRun + lane % kRun;
   });
+}
+
+// Lanes from a and b in turn.
+template <class V>
+inline std::pair<V, V> interleave(V a, V b) {
+  constexpr int kCount = sizeof(V) / sizeof(a[0]);
+  return {zip<kCount, 1, 0>(a, b), zip<kCount, 1, 1>(a, b)};
 }
 
 // Transposes the square whose rows are kRun vectors apart, and whose cells are runs of lanes within a group.

@@ -13,10 +13,10 @@
 namespace jaxops::cpu::JAXOPS_ISA {
 
 // The channels must fill a vector.
-template <Task kTask, class Pixel>
+template <Task kTask, class Pixel, class Value = RealOf<Pixel>>
 class ChannelsInLanes {
  public:
-  using Real = RealOf<Pixel>;
+  using Real = Value;
 
   explicit ChannelsInLanes(const PoolProblem& problem) : problem_(problem) {}
 
@@ -36,8 +36,8 @@ class ChannelsInLanes {
     for (const Pixel* row : rows) {
       const Prefetcher prefetcher(reinterpret_cast<uintptr_t>(row) + ahead_, channels_ * sizeof(Pixel),
                                   problem_.channels * sizeof(Pixel), sources_);
-      fold_taps<Source::kPixels>(table_, {0, static_cast<int32_t>(table_.taps.size())}, Coded<const Pixel, Real>{row},
-                                 problem_.channels, channels_, to, prefetcher);
+      fold_taps<Source::kPixels>(table_, {0, static_cast<int32_t>(table_.taps.size())}, Sources<const Pixel, Real>{{row}, problem_.channels},
+                                 channels_, to, prefetcher);
       to = to + pitch_;
     }
   }

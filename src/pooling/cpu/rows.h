@@ -5,15 +5,15 @@
 #include <memory>
 #include <new>
 
-#include "cpu/pixel_vectors.h"
 #include "cpu/prefetch.h"
+#include "pooling/cpu/keys.h"
 #include "pooling/cpu/tiling.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 
 // As wide as Real, so that one mask selects both.
 template <class Real>
-using CodeOf = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
+using CodeOf = std::conditional_t<sizeof(Real) == 2, int16_t, std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>>;
 
 // Values, and perhaps a code beside each.
 template <class Value, class Real = Value>
@@ -59,12 +59,12 @@ inline int64_t row_offset(const PoolProblem& problem, const Tile& tile, bool is_
   return (((plane * size(0) + depth) * size(1) + height) * size(2) + column) * problem.channels + tile.channels.begin;
 }
 
-// Some consecutive rows of a tile's results.
+// Some consecutive rows of a tile's results. `z` and `y` count from the tile's first.
 class ResultRows {
  public:
   ResultRows(const PoolProblem& problem, const Tile& tile, int64_t plane, int32_t z, int32_t y, int64_t count)
       : problem_(problem),
-        offset_(row_offset(problem, tile, true, plane, z, y)),
+        offset_(row_offset(problem, tile, true, plane, tile.results[0].begin + z, tile.results[1].begin + y)),
         count_(count),
         row_pitch_(problem.axes[2].results(is_adjoint(problem.task)) * problem.channels) {
     const bool has_all_channels = tile.channels.size() == problem.channels;
@@ -83,47 +83,39 @@ class ResultRows {
   template <class Real>
   [[gnu::noinline]] void write(Coded<Real> from, int64_t pitch) const {
     visit_pooled<Task::kMax>(problem_.result_type, [&]<class Pixel>(Pixel) {
-      if constexpr (std::is_same_v<RealOf<Pixel>, Real>) write(from.values, pitch, static_cast<Pixel*>(problem_.result));
+      Pixel* result = static_cast<Pixel*>(problem_.result);
+      if constexpr (std::is_same_v<Real, RealOf<Pixel>>) {
+        write(from.values, pitch, result, [](Pixel* to, Vector<Real> values) { store_pixels<Real>(to, values); });
+      } else if constexpr (std::is_same_v<Real, Key> && sizeof(Pixel) <= sizeof(Key)) {
+        write(from.values, pitch, result, [](Pixel* to, Vector<Key> keys) { store_keys(to, keys); });
+      }
     });
     if (!from.codes) return;
-    problem_.wide_codes ? write(from.codes, pitch, static_cast<uint32_t*>(problem_.codes))
-                        : write(from.codes, pitch, static_cast<uint8_t*>(problem_.codes));
+    auto narrow = [](auto* to, Vector<CodeOf<Real>> codes) { store_narrowed(to, codes); };
+    problem_.wide_codes ? write(from.codes, pitch, static_cast<uint32_t*>(problem_.codes), narrow)
+                        : write(from.codes, pitch, static_cast<uint8_t*>(problem_.codes), narrow);
   }
 
  private:
-  template <class Value, class Stored>
-  void write(const Value* from, int64_t pitch, Stored* to) const {
+  template <class Value, class Stored, class Store>
+  void write(const Value* from, int64_t pitch, Stored* to, Store store_vector) const {
     const bool is_one_run = run_ == pitch && run_ == row_pitch_;
     const int64_t rows = is_one_run ? 1 : count_, run = is_one_run ? count_ * run_ : run_;
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t i = 0; i < runs_; ++i) {
-        write_run(from + row * pitch + i * run, to + offset_ + row * row_pitch_ + i * problem_.channels, run);
+        const Value* values = from + row * pitch + i * run;
+        Stored* cells = to + offset_ + row * row_pitch_ + i * problem_.channels;
+        Stored padded[kLanes<Value>];
+        if (run < kLanes<Value>) store_vector(padded, load(values));
+        for_each_vector<kLanes<Value>>(
+            run,
+            [&](int64_t at) {
+              __builtin_prefetch(cells + at + 1024 / sizeof(Stored), 1);
+              store_vector(cells + at, load(values + at));
+            },
+            [&](int64_t at) { cells[at] = padded[at]; });
       }
     }
-  }
-
-  template <class Value, class Stored>
-  static void write_run(const Value* __restrict from, Stored* __restrict to, int64_t count) {
-    constexpr int kStep = kLanes<Value>;
-    auto write_vector = [&](Stored* at, int64_t i) {
-      if constexpr (std::is_integral_v<Value>) {
-        store_narrowed(at, load(from + i));
-      } else {
-        store_pixels<Value>(at, load(from + i));
-      }
-    };
-    if (count < kStep) {
-      Stored padded[kStep];
-      write_vector(padded, 0);
-      for (int i = 0; i < count; ++i) to[i] = padded[i];
-      return;
-    }
-#pragma GCC unroll 2
-    for (int64_t i = 0; i + kStep < count; i += kStep) {
-      __builtin_prefetch(to + i + 1024 / sizeof(Stored), 1);
-      write_vector(to + i, i);
-    }
-    write_vector(to + count - kStep, count - kStep);
   }
 
   const PoolProblem& problem_;

@@ -23,7 +23,6 @@ class ResultsInLanes {
     sources_ = tile.sources[2];
     padded_rows_ = 0;
     picks_.clear();
-    table_.offsets.clear();
     axis_.is_adaptive || (kAdjoint && axis_.pace(1) > 1) ? plan_by_spans() : plan_by_stride();
     table_.code_step = problem_.code_step(2);
     const bool is_even = axis_.even_share != 0;
@@ -47,16 +46,18 @@ class ResultsInLanes {
 
   void operator()(std::span<const Pixel* const> rows, Coded<Real> to) {
     const int64_t count = rows.size(), plane = count * pitch_;
-    const Real* staged = copy_lines(rows);
-    if (planes_) staged = deal(staged, count);
+    const int64_t row_bytes = axis_.sources(kAdjoint) * channels_ * sizeof(Pixel);
+    Prefetcher prefetcher(reinterpret_cast<uintptr_t>(rows.back()) + row_bytes,
+                          sources_.size() * channels_ * sizeof(Pixel), row_bytes, count);
+    prefetcher.spread_over(2 * count);  // Half here, and half while folding.
+    copy_lines(rows, prefetcher);
+    const Real* staged = planes_ ? deal(count) : lines_;
+    const int64_t plane_pitch = planes_ ? plane + kStep : odd_lines_ - lines_;
     table_.offsets.resize(shifts_.size());
     for (size_t tap = 0; tap < shifts_.size(); ++tap) {
-      table_.offsets[tap] = shifts_[tap].plane * (plane + kStep) + shifts_[tap].pixels * channels_;
+      table_.offsets[tap] = shifts_[tap].plane * plane_pitch + shifts_[tap].pixels * channels_;
     }
-    const int64_t row_bytes = axis_.sources(kAdjoint) * channels_ * sizeof(Pixel);
-    const Prefetcher prefetcher(reinterpret_cast<uintptr_t>(rows.back()) + row_bytes,
-                                sources_.size() * channels_ * sizeof(Pixel), row_bytes, count);
-    fold_taps<Source::kStaged>(table_, {0, 1}, Coded<const Real, Real>{staged}, 0, plane, to, prefetcher);
+    fold_taps<Source::kStaged>(table_, {0, 1}, Sources<const Real, Real>{{staged}}, plane, to, prefetcher);
 
     for (int64_t row = 0; row < plane; row += pitch_) {
       // Padding ties with a window of -inf alone.
@@ -83,11 +84,10 @@ class ResultsInLanes {
     }
     entries_ = results_.size() + shifts_.back().pixels;
     pitch_ = round_up<int64_t>(entries_ * channels_, kStep);
-    planes_ = stride == 1 ? 0 : lesser(axis_.taps, axis_.tap_period);
-    if (stride == 1 || (stride == 2 && channels_ == 1 && axis_.dilation == 1)) {
-      line_pitch_ = stride * pitch_;
-      return;
-    }
+    is_split_ = stride == 2 && channels_ == 1 && axis_.dilation == 1;
+    planes_ = stride == 1 || is_split_ ? 0 : lesser(axis_.taps, axis_.tap_period);
+    line_pitch_ = pitch_;
+    if (!planes_) return;
     const int32_t blank = greater((results_.size() - 1) * stride + reach + 1, lead_ + sources_.size());
     line_pitch_ = (blank + 1) * channels_;
     for (int32_t plane = 0; plane < planes_; ++plane) {
@@ -116,41 +116,46 @@ class ResultsInLanes {
   }
 
   // With a line to spare, which taps past the last row's results read.
-  const Real* copy_lines(std::span<const Pixel* const> rows) {
+  void copy_lines(std::span<const Pixel* const> rows, Prefetcher& prefetcher) {
     if (padded_rows_ <= std::ssize(rows)) {
       padded_rows_ = rows.size() + 1;
-      lines_ = line_buffer_.resize(padded_rows_ * line_pitch_, false).values;
-      std::fill_n(lines_, padded_rows_ * line_pitch_ + kStep, kNeutral<kTask, Real>);
+      const int64_t size = padded_rows_ * line_pitch_ + kStep;
+      lines_ = line_buffer_.resize(size << is_split_, false).values;
+      odd_lines_ = lines_ + size;
+      std::fill_n(lines_, size << is_split_, kNeutral<kTask, Real>);
     }
     const int64_t count = sources_.size() * channels_, pitch = line_pitch_;
-    const Real* shares = shares_.data();
-    Real* line = lines_ + lead_ * channels_;
-    for (const Pixel* row : rows) {
-      auto copy = [&](int64_t i) { store(line + i, load_pixels<Real>(row + i) * (kAdjoint ? load(shares + i) : splat<Real>(1))); };
-      if (count >= kStep) {
-#pragma GCC unroll 4
-        for (int64_t i = 0; i + kStep < count; i += kStep) copy(i);
-        copy(count - kStep);
-      } else {
-        for (int i = 0; i < count; ++i) line[i] = to_real<Real>(row[i]) * (kAdjoint ? shares[i] : 1);
-      }
-      line += pitch;
+    Real* firsts = !is_split_ ? lines_ + lead_ * channels_ : (lead_ % 2 ? odd_lines_ : lines_) + lead_ / 2;
+    Real* seconds = (lead_ % 2 ? lines_ : odd_lines_) + (lead_ + 1) / 2;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      prefetcher.step();
+      is_split_ ? split(rows[i], count, firsts + i * pitch, seconds + i * pitch) : copy(rows[i], count, firsts + i * pitch);
     }
-    return lines_;
   }
 
-  const Real* deal(const Real* __restrict lines, int64_t rows) {
+  void copy(const Pixel* row, int64_t count, Real* line) const {
+    const Real* shares = shares_.data();
+    for_each_vector<kStep>(
+        count, [&](int64_t i) { store(line + i, load_pixels<Real>(row + i) * (kAdjoint ? load(shares + i) : splat<Real>(1))); },
+        [&](int64_t i) { line[i] = to_real<Real>(row[i]) * (kAdjoint ? shares[i] : 1); });
+  }
+
+  static void split(const Pixel* row, int64_t count, Real* firsts, Real* seconds) {
+    for_each_vector<kStep>(
+        count / 2,
+        [&](int64_t i) {
+          const Vector<Real> a = load_pixels<Real>(row + 2 * i), b = load_pixels<Real>(row + 2 * i + kStep);
+          store(firsts + i, every_other<0>(a, b));
+          store(seconds + i, every_other<1>(a, b));
+        },
+        [&](int64_t i) { firsts[i] = to_real<Real>(row[2 * i]), seconds[i] = to_real<Real>(row[2 * i + 1]); });
+    if (count % 2) firsts[count / 2] = to_real<Real>(row[count - 1]);
+  }
+
+  const Real* deal(int64_t rows) {
     const int64_t plane = rows * pitch_ + kStep;
-    Real* __restrict planes = plane_buffer_.resize(greater(planes_, 2) * plane + pitch_, false).values;
-    if (picks_.empty()) {
-#pragma GCC unroll 2
-      for (int64_t i = 0; i < plane - kStep; i += kStep) {
-        const Vector<Real> a = load(lines + 2 * i), b = load(lines + 2 * i + kStep);
-        store(planes + i, every_other<0>(a, b));
-        store(planes + plane + i, every_other<1>(a, b));
-      }
-      return planes;
-    }
+    const Real* __restrict lines = lines_;
+    Real* __restrict planes = plane_buffer_.resize(planes_ * plane + pitch_, false).values;
     const int64_t channels = channels_, entries = entries_;
     for (int32_t p = 0; p < planes_; ++p) {
       const int32_t* picks = picks_.data() + p * entries;
@@ -177,12 +182,13 @@ class ResultsInLanes {
   int32_t planes_, entries_;    // No planes means that the taps read the lines.
   int64_t line_pitch_, pitch_;  // In values. The second is of the planes and the results.
   std::vector<Shift> shifts_;   // Where each tap reads.
-  std::vector<int32_t> picks_;  // For each entry of each plane, an offset in the line. None means evens and odds.
+  std::vector<int32_t> picks_;  // For each entry of each plane, an offset in the line.
   std::vector<Real> shares_;    // For each value, of the sources or of the results.
   std::vector<CodeOf<Real>> least_codes_;
   TapTable<kTask, Real> table_;
   Buffer<Real> line_buffer_, plane_buffer_;
-  Real* lines_;
+  Real *lines_, *odd_lines_;
+  bool is_split_ = false;  // Whether the even and the odd pixels get lines of their own, which serve as planes.
   int64_t padded_rows_;
 };
 

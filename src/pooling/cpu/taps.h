@@ -50,36 +50,55 @@ struct TapTable {
 
 enum class Source {
   kPixels,  // Taps are evenly spaced.
-  kRows,    // They are too, and have the codes of an earlier pass.
+  kRing,    // They are in a ring, with the codes of an earlier pass.
   kStaged,  // The table lists their offsets, and they are already weighted.
+};
+
+// Where the sources of a pass are.
+template <class Pixel, class Real>
+struct Sources {
+  Coded<Pixel, Real> start;
+  int64_t pitch = 0;             // In values.
+  int64_t origin = 0, size = 0;  // For kRing: where the tile's first source would be, and how many fit.
 };
 
 // Combines kVectors vectors of each tap.
 template <int kVectors, Source kSource, Task kTask, class Real, class Pixel>
 [[gnu::always_inline]] inline void fold_vectors(const TapTable<kTask, Real>& table, Taps<Real> taps,
-                                                Coded<Pixel, Real> from, int64_t pitch, Coded<Real> to, int64_t at) {
+                                                const Sources<Pixel, Real>& sources, int64_t last, Coded<Real> to, int64_t at) {
   using Codes = Vector<CodeOf<Real>>;
   constexpr int kStep = kLanes<Real>;
   Vector<Real> totals[kVectors] = {};
   [[maybe_unused]] Codes codes[kVectors];
+  [[maybe_unused]] Codes own_code = splat<CodeOf<Real>>(taps.code + (taps.count - 1) * table.code_step);
+  [[maybe_unused]] const Codes code_step = splat<CodeOf<Real>>(table.code_step);
+  const Coded<Pixel, Real> from = sources.start;
+  const int64_t step = table.step * sources.pitch, ring = sources.size * sources.pitch, *offsets = table.offsets.data();
+  [[maybe_unused]] const Real* weights = table.weights.data() + (kTask == Task::kSpread ? taps.first : 0);
+  [[maybe_unused]] const int64_t weight_step = table.step;
+  int64_t next = last;
 
   auto add = [&](int32_t tap, auto is_start) __attribute__((always_inline)) {
-    const int64_t source = taps.first + int64_t{tap} * table.step;
-    const int64_t offset = at + (kSource == Source::kStaged ? table.offsets[tap] : source * pitch);
-    [[maybe_unused]] const Codes own_code = splat<CodeOf<Real>>(taps.code + tap * table.code_step);
+    const int64_t offset = at + (kSource == Source::kStaged ? offsets[tap] : next);
+    next -= step;
+    if (kSource == Source::kRing && next < 0) next += ring;
 #pragma GCC unroll 8
     for (int i = 0; i < kVectors; ++i) {
-      Vector<Real> value = load_pixels<Real>(from.values + offset + i * kStep);
-      if constexpr (kTask == Task::kSpread && kSource != Source::kStaged) value *= table.weights[source];
+      Vector<Real> value = load_values<Real>(from.values + offset + i * kStep);
+      if constexpr (kTask == Task::kSpread && kSource != Source::kStaged) value *= weights[tap * weight_step];
       if constexpr (kTask == Task::kArgMax) {
-        const Codes code = kSource == Source::kRows ? own_code + load(from.codes + offset + i * kStep) : own_code;
-        const Codes wins = is_start ? ~Codes{} : at_least_or_nan(value, totals[i]);
-        totals[i] = wins < 0 ? value : totals[i];
-        codes[i] = is_start ? code : wins < 0 ? code : codes[i];
+        const Codes code = kSource == Source::kRing ? own_code + load(from.codes + offset + i * kStep) : own_code;
+        if constexpr (is_start) {
+          totals[i] = value;
+          codes[i] = code;
+        } else {
+          keep_greater(value, code, totals[i], codes[i]);
+        }
       } else {
         totals[i] = is_start ? value : kTask == Task::kMax ? maximum(value, totals[i]) : totals[i] + value;
       }
     }
+    own_code -= code_step;
   };
   // From the last tap to the first, so that the first of several maxima or NaNs stays.
   if (!is_adjoint(kTask) || taps.count) add(taps.count - 1, std::true_type{});
@@ -93,25 +112,27 @@ template <int kVectors, Source kSource, Task kTask, class Real, class Pixel>
   }
 }
 
-// For each of `results` in turn, writes `length` values, which must fill a vector. Sources are `pitch` values apart.
+// For each of `results` in turn, writes `length` values, which must fill a vector.
 template <Source kSource, Task kTask, class Real, class Pixel>
-[[gnu::noinline]] void fold_taps(const TapTable<kTask, Real>& table, Range results, Coded<Pixel, Real> from,
-                                 int64_t pitch, int64_t length, Coded<Real> to, Prefetcher prefetcher = {}) {
+[[gnu::noinline]] void fold_taps(const TapTable<kTask, Real>& table, Range results, const Sources<Pixel, Real> from,
+                                 int64_t length, Coded<Real> to, Prefetcher prefetcher = {}) {
   constexpr int kStep = kLanes<Real>, kAtOnce = 4, kMostAtOnce = kTask == Task::kArgMax ? 4 : 8;
   prefetcher.spread_over(results.size() * ceil_div<int64_t>(length, kMostAtOnce * kStep));
   for (int32_t result = results.begin; result < results.end; ++result) {
     const Taps<Real> taps = table.taps[result];
-    int64_t at = 0;
+    int64_t at = 0, last = taps.first + int64_t{greater(taps.count - 1, 0)} * table.step;
+    if (kSource == Source::kRing) last = static_cast<uint32_t>(from.origin + last) % static_cast<uint32_t>(from.size);
+    last *= from.pitch;
     for (; at + kMostAtOnce * kStep <= length; at += kMostAtOnce * kStep) {
       prefetcher.step();
-      fold_vectors<kMostAtOnce, kSource>(table, taps, from, pitch, to, at);
+      fold_vectors<kMostAtOnce, kSource>(table, taps, from, last, to, at);
     }
     if (at < length) prefetcher.step();
     if (kAtOnce < kMostAtOnce && at + kAtOnce * kStep <= length) {
-      fold_vectors<kAtOnce, kSource>(table, taps, from, pitch, to, at);
+      fold_vectors<kAtOnce, kSource>(table, taps, from, last, to, at);
       at += kAtOnce * kStep;
     }
-    for (; at < length; at += kStep) fold_vectors<1, kSource>(table, taps, from, pitch, to, lesser(at, length - kStep));
+    for (; at < length; at += kStep) fold_vectors<1, kSource>(table, taps, from, last, to, lesser(at, length - kStep));
     to.values += length;
     if (kTask == Task::kArgMax) to.codes += length;
   }

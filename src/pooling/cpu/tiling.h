@@ -3,6 +3,8 @@
 
 #include <array>
 #include <initializer_list>
+#include <list>
+#include <mutex>
 
 #include "cpu/parallel.h"
 #include "pooling/problems.h"
@@ -51,27 +53,38 @@ class Tiling {
 
     const double values = problem.planes * problem.channels * greater(problem.cells(), problem.windows());
     const double wanted = threads.count == 1 ? 1 : lesser<double>(threads.count * kTilesPerThread, values / kMinValues);
-    while (count() < wanted || footprint(results(parts_), sources(parts_)) > max_footprint) {
+    auto size = [&](const Counts& parts) { return footprint(results(parts), sources(parts)); };
+    for (bool is_too_large = true;;) {
+      is_too_large &= size(parts_) > max_footprint;
+      if (!is_too_large && count() >= wanted) break;
       Counts best = parts_;
       double least = cost(parts_) * kMaxCostGrowth;
       for (Cut cut : cuts) {
         Counts finer = parts_;
         finer[cut] = lesser(2 * finer[cut], units_[cut]);
         if (finer == parts_ || cost(finer) >= least) continue;
+        if (is_too_large && size(finer) > 0.8 * size(parts_)) continue;
         best = finer;
         least = cost(finer) * (1 - 1e-9);  // So that rounding does not break a tie.
       }
-      if (best == parts_) break;
+      if (best == parts_ && !std::exchange(is_too_large, false)) break;
       parts_ = best;
     }
   }
 
-  // Calls worker(tile) for each tile. `make_worker` gives one for each run of tiles, which can then share memory.
-  template <class MakeWorker>
-  void for_each(const Threads& threads, MakeWorker make_worker) const {
+  // Calls worker(tile) for each tile. Workers are reused, so that there is at most one for each thread.
+  template <class Make>
+  void for_each(const Threads& threads, Make make_worker) const {
+    using Worker = decltype(make_worker());
+    std::mutex mutex;
+    std::list<Worker> idle;
     const std::function<void(int64_t, int64_t)> run = [&](int64_t begin, int64_t end) {
-      auto worker = make_worker();
-      for (int64_t i = begin; i < end; ++i) worker(tile(i));
+      std::list<Worker> own;
+      if (std::lock_guard lock(mutex); !idle.empty()) own.splice(own.end(), idle, idle.begin());
+      if (own.empty()) own.push_back(make_worker());
+      for (int64_t i = begin; i < end; ++i) own.front()(tile(i));
+      std::lock_guard lock(mutex);
+      idle.splice(idle.begin(), own);
     };
     parallel_for(threads, count(), 1, run);
   }
@@ -108,7 +121,7 @@ class Tiling {
   static constexpr int64_t kTilesPerThread = 8;
   static constexpr double kMinValues = 16384;    // Fewer are not worth waking a thread for.
   static constexpr double kMaxCostGrowth = 1.5;  // Past this, a cut costs more than leaving the cache.
-  static constexpr double kRunCost = 64;         // Of starting to read somewhere else, in values.
+  static constexpr double kRunCost = 256;         // Of starting to read somewhere else, in values.
 
   Sizes results(const Counts& parts) const {
     Sizes sizes;

@@ -1,0 +1,44 @@
+// A maximum of bytes or half floats is found among 16-bit integers in the same order, which doubles a vector's lanes.
+#pragma once
+
+#include "cpu/pixel_vectors.h"
+
+namespace jaxops::cpu::JAXOPS_ISA {
+
+using Key = int16_t;
+
+// Zeros tie, and NaNs tie above everything.
+template <class Pixel>
+inline Vector<Key> load_keys(const Pixel* pixels) {
+  if constexpr (sizeof(Pixel) == 1) {
+    Key keys[kLanes<Key>];
+#pragma GCC unroll 1  // Unrolled, the loop would not be vectorized.
+    for (int i = 0; i < kLanes<Key>; ++i) keys[i] = pixels[i];
+    return load(keys);
+  } else {
+    constexpr Key kInfinityBits = std::is_same_v<Pixel, Float16> ? 0x7c00 : 0x7f80;
+    const Vector<Key> bits = load(reinterpret_cast<const Key*>(pixels)), magnitude = bits & 0x7fff;
+    return magnitude > kInfinityBits ? 0x7fff : with_sign_of(magnitude, bits);
+  }
+}
+
+template <class Pixel>
+inline void store_keys(Pixel* pixels, Vector<Key> keys) {
+  if constexpr (sizeof(Pixel) == 1) {
+    store_narrowed(pixels, keys);
+  } else {
+    store(reinterpret_cast<Key*>(pixels), with_sign_of(keys, keys) | (keys & Key{INT16_MIN}));
+  }
+}
+
+// Either keys or floats, whichever Value is.
+template <class Value, class Pixel>
+inline Vector<Value> load_values(const Pixel* pixels) {
+  if constexpr (std::is_same_v<Value, Key> && !std::is_same_v<Pixel, Key>) {
+    return load_keys(pixels);
+  } else {
+    return load_pixels<Value>(pixels);
+  }
+}
+
+}  // namespace jaxops::cpu::JAXOPS_ISA
