@@ -11,6 +11,8 @@ import jax
 import numpy as np
 
 HEADLINE = "jit"  # The contender that the peers are compared with.
+# With glibc's defaults, large results on CPU would time page faults instead of kernels.
+MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 _QUEUED = 20  # Calls between waits on a GPU.
 _CHAINED = 20  # Calls inside one program.
 
@@ -49,7 +51,7 @@ def mean_difference(expected: np.ndarray, found: np.ndarray) -> float:
     return round(float(np.abs(found - expected).mean() / np.ptp(expected)), 6)
 
 
-def ours(name: str, function: Callable[..., Any], inputs: Any, answer: Callable[[Any], Any]) -> Contender:
+def ours(name: str, function: Callable[..., Any], inputs: Any, answer: Callable[[Any], Any] | None) -> Contender:
     return Contender(name, lambda: function(*inputs), answer)
 
 

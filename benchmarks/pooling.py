@@ -15,7 +15,7 @@ from harness import HEADLINE, Case, Contender, cpu_share, in_program, mean_diffe
 from pooling_peers import Job, peers, sample
 
 
-def _call(job: Job, x: jax.Array, *indices: jax.Array) -> jax.Array:
+def pool(job: Job, x: jax.Array, *indices: jax.Array) -> jax.Array:
     options = {"channel_axis": -job.rank - 1 if job.channels_first else -1}
     if job.kind == "unpool":
         return jaxops.max_unpool(x, *indices, job.shape[1:-1], **options)
@@ -28,7 +28,7 @@ def _call(job: Job, x: jax.Array, *indices: jax.Array) -> jax.Array:
 def _contenders(job: Job, device: jax.Device) -> Iterator[Contender]:
     job = dataclasses.replace(job, shape=cpu_share(job.shape, device))  # A copy, so that its inputs are freed with it.
     inputs = jax.device_put(job.inputs, device)
-    call = functools.partial(_call, job)
+    call = functools.partial(pool, job)
 
     yield ours(HEADLINE, job.program(call), inputs, sample)
     if not job.gradient:

@@ -118,7 +118,9 @@ def _torch(job: Job, device: jax.Device) -> Contender:
     def answer(result: torch.Tensor) -> np.ndarray:
         return (result if job.channels_first else result.movedim(1, -1))[0].float().cpu().numpy()
 
-    return Contender("PyTorch", call, answer, is_peer=True, wait=lambda _: on_gpu and torch.cuda.synchronize())
+    # On a GPU, its gradient of a padded average is wrong with channels last: it differs from that with channels first.
+    is_faulty = on_gpu and job.kind == "avg" and job.gradient and job.stride and job.padding and not job.channels_first
+    return Contender("PyTorch", call, None if is_faulty else answer, is_peer=True, wait=lambda _: on_gpu and torch.cuda.synchronize())
 
 
 def _onnx_runtime(job: Job) -> Contender:

@@ -18,9 +18,6 @@ import report
 
 FAMILIES = {"boxes": boxes.CASES, "image": image.CASES, "pooling": pooling.CASES}
 
-# With glibc's defaults, large results on CPU would time page faults instead of kernels.
-MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
-
 
 def measure(case: harness.Case, device: jax.Device, options: argparse.Namespace, faults: list[str]) -> report.Row:
     row, expected = report.Row(case.name), None
@@ -60,8 +57,8 @@ def main() -> None:
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leaves the peers some GPU memory.
     device = jax.devices(options.device)[0]
-    if device.platform == "cpu" and not MALLOC_SETTINGS.keys() <= os.environ.keys():
-        os.execve(sys.executable, [sys.executable, *sys.argv], MALLOC_SETTINGS | dict(os.environ))
+    if device.platform == "cpu" and not harness.MALLOC_SETTINGS.keys() <= os.environ.keys():
+        os.execve(sys.executable, [sys.executable, *sys.argv], harness.MALLOC_SETTINGS | dict(os.environ))
 
     processor = f"{platform.machine()}, {os.cpu_count()} cores, {jaxops.build_info().cpu_isa}"
     title = f"{processor if device.platform == 'cpu' else device.device_kind}, jax {jax.__version__}"

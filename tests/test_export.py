@@ -64,6 +64,43 @@ def test_images_get_plain_jax_on_other_platforms(platform):
     assert "@jaxops_" not in export(image_steps, *inputs, platforms=[platform]).mlir_module()
 
 
+def pooling_steps(x, **options):
+    def loss(x):
+        x = jaxops.conv(x, np.ones((2, 2, 3, 4), np.float32), strides=2, padding="SAME")
+        x = jaxops.avg_pool(jaxops.max_pool(x, 3, 2, "SAME", relu=True, **options), 2, 2, "SAME_LOWER", False, **options)
+        return jaxops.adaptive_avg_pool(x, (3, 1), **options).sum()
+
+    best, indices = jaxops.max_pool(x, 3, 2, 1, ceil_mode=True, return_indices=True, **options)
+    return (
+        jaxops.max_unpool(best, indices, x.shape[1:3], **options),
+        jaxops.adaptive_max_pool(x, (4, 3), return_indices=True, **options),
+        jax.grad(loss)(x),
+    )
+
+
+FEATURES = np.random.default_rng(0).integers(-9, 9, (2, 21, 14, 3)).astype(np.float32)
+
+
+@pytest.mark.parametrize("shape", ["2, 21, 14, 3", "b, h, w, 3"])
+def test_pooling_round_trip(shape, implementation):
+    function = functools.partial(pooling_steps, implementation=implementation)
+    platform = "cpu" if jax.config.jax_default_device.platform == "cpu" else "cuda"
+    exported = export(function, jax.export.symbolic_args_specs(FEATURES, shape), platforms=[platform])
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), exported.call(FEATURES), function(FEATURES))
+
+
+def test_symbolic_sizes_are_checked_when_the_program_runs():
+    function = functools.partial(jaxops.max_pool, window_shape=(2,), padding=((0, 2),))
+    exported = export(function, jax.export.symbolic_args_specs(FEATURES, "2, 21, w, 3"), platforms=["cpu"])
+    with pytest.raises(jax.errors.JaxRuntimeError, match="only padding"):
+        exported.call(jax.device_put(FEATURES, jax.devices("cpu")[0])).block_until_ready()
+
+
+@pytest.mark.parametrize("platform", ["tpu", "rocm"])
+def test_pooling_gets_plain_jax_on_other_platforms(platform):
+    assert "@jaxops_" not in export(pooling_steps, FEATURES, platforms=[platform]).mlir_module()
+
+
 def test_a_program_for_one_device_runs_sharded():
     function = FUNCTIONS["nms"]
     mesh = jax.make_mesh((8,), ("data",), (AxisType.Auto,), devices=jax.devices("cpu"))

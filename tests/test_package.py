@@ -62,7 +62,7 @@ def test_augmentation_example(tmp_path):
     assert len({tile.tobytes() for row in np.split(grid, 4) for tile in np.split(row, 8, 1)}) == 32
 
 
-@pytest.mark.parametrize("case", ["scattered 507", "333x499"])
+@pytest.mark.parametrize("case", ["scattered 507", "333x499", "max 3x3/2, 109x73x37"])
 def test_benchmark_command(case, tmp_path):
     result = python(ROOT / "benchmarks/run.py", case, "--seconds=0", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
@@ -71,7 +71,14 @@ def test_benchmark_command(case, tmp_path):
     assert table.with_suffix(".png").exists()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/boxes.md", "docs/images.md"])
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs to limit the cores")
+def test_scaling_command(tmp_path):
+    result = python(ROOT / "benchmarks/scaling.py", "--seconds=0", "--most=2", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"\| max 13x13/1, one 20x20x512 \| [\d,]+ \(1.0x\)", result.stdout)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/boxes.md", "docs/images.md", "docs/pooling.md"])
 def test_snippets(page, tmp_path):
     """A comment after a print is its output."""
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))

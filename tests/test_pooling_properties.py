@@ -77,6 +77,12 @@ def test_bytes(seed, dtype, implementation):
     check_max(random_geometry(rng), rng, implementation, dtype)
 
 
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, np.int8, np.uint8])
+@pytest.mark.parametrize("seed", range(3))
+def test_small_types_with_many_channels(seed, dtype, kernel):
+    check_max(Geometry(2, (9, 8), 36 + seed, (3, 2), (2, 1), ((1, 1), (1, 0))), np.random.default_rng(seed), kernel, dtype)
+
+
 @pytest.mark.parametrize("dtype", [bool, np.int16, np.uint16, np.int32, np.uint32, np.int64])
 def test_other_integers(dtype, x64):
     rng = np.random.default_rng(np.dtype(dtype).num)
@@ -94,6 +100,11 @@ CHOSEN = {
     "tiles in depth": Geometry(1, (20, 12, 12), 32, (3, 3, 3), padding=(*SAME, (1, 1))),
     "one large plane": Geometry(1, (150, 170), 1, (2, 3), (2, 1), ceil_mode=True),
     "gaps between windows": Geometry(1, (120, 40), 36, (2, 2), (70, 9)),
+    "long strides, one channel": Geometry(3, (4, 200), 1, (2, 30), (1, 17), SAME),
+    "stride 2, one channel": Geometry(2, (9, 77), 1, (3, 5), (2, 2), ((1, 1), (3, 2)), ceil_mode=True),
+    "stride 2, tiles of a row": Geometry(1, (50001,), 1, (3,), (2,), ((1, 1),)),
+    "stride 1, few channels": Geometry(2, (9, 45), 3, (2, 3), padding=((0, 1), (2, 3)), dilation=(1, 2)),
+    "mostly padding": Geometry(2, (3, 4), 2, (2, 70), padding=((0, 0), (69, 69))),
     "255 taps": Geometry(2, (19, 18), 4, (17, 15), padding=SAME),
     "256 taps": Geometry(2, (19, 18), 4, (16, 16), padding=SAME),
     "tall windows": Geometry(1, (130, 4), 8, (100, 2), padding=SAME),

@@ -64,6 +64,22 @@ def image_gradients(images, crops, stds, **options):
     return jax.grad(loss, (0, 1))(images.astype(np.float32), stds[..., None])
 
 
+def pooled(images, crops, stds, **options):
+    best, indices = jaxops.max_pool(images, 3, 2, "SAME", return_indices=True, relu=True, **options)
+    planes = jaxops.adaptive_max_pool(images, (30, 2), return_indices=True, channel_axis=1, **options)
+    return jaxops.max_unpool(best, indices, (11, 14), **options), planes
+
+
+def pooling_gradients(images, crops, stds, **options):
+    def loss(images):
+        x = jaxops.conv(images, np.full((2, 2, 3, 4), 0.01, np.float32), np.ones(4, np.float32), padding=4)
+        x, indices = jaxops.max_pool(x, 2, 1, return_indices=True, **options)
+        x = jaxops.avg_pool(jaxops.max_unpool(x, indices, (18, 21), **options), 3, 1, 1, **options)
+        return (jaxops.max_pool(x, (17, 17), **options) * jaxops.adaptive_avg_pool(x, 1, **options)).sum()
+
+    return jax.jvp(jax.grad(loss), *[(images.astype(np.float32),)] * 2)
+
+
 def cpu_mesh(shape, names, axis_type):
     return jax.make_mesh(shape, names, (axis_type,) * len(shape), devices=jax.devices("cpu"))
 
@@ -96,7 +112,7 @@ def test_boxes(mode, function, implementation):
 
 
 @pytest.mark.parametrize("implementation", ["native", "xla"])
-@pytest.mark.parametrize("function", [augmented, crops_of_a_shared_image, letterboxed, image_gradients])
+@pytest.mark.parametrize("function", [augmented, crops_of_a_shared_image, letterboxed, image_gradients, pooled, pooling_gradients])
 @pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
 def test_images(mode, function, implementation):
     function = functools.partial(function, implementation=implementation)

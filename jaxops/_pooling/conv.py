@@ -73,7 +73,7 @@ def _conv(
         x.reshape(math.prod(batch), *x.shape[len(batch) :]).astype(dtype),
         weights.astype(dtype),
         window_strides=[axis.stride for axis in slide.axes],
-        padding=[(axis.low, axis.high) for axis in slide.axes],
+        padding=[(axis.low, axis.high) for axis in slide.axes] if slide.centring == "VALID" else slide.centring,
         rhs_dilation=[axis.dilation for axis in slide.axes],
         dimension_numbers=(layout, weight_layout, layout),
         feature_group_count=groups,

@@ -10,7 +10,8 @@ namespace nb = nanobind;
 
 namespace jaxops::cpu {
 
-extern "C" XLA_FFI_Handler jaxops_cpu_nms, jaxops_cpu_normalize, jaxops_cpu_resample, jaxops_cpu_pool, jaxops_cpu_unpool;
+extern "C" XLA_FFI_Handler jaxops_cpu_nms, jaxops_cpu_normalize, jaxops_cpu_resample, jaxops_cpu_pool,
+    jaxops_cpu_unpool;
 
 NB_MODULE(_cpu, module) {
   nb::dict targets;

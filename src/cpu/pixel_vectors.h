@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/simd.h"
 #include "common/pixels.h"
+#include "cpu/simd.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 

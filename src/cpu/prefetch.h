@@ -13,15 +13,25 @@ class Prefetcher {
  public:
   Prefetcher() = default;
 
-  // Of `runs` runs of `run` bytes, which start `pitch` bytes apart. They need not be valid memory.
-  Prefetcher(uintptr_t start, int64_t run, int64_t pitch, int64_t runs)
-      : at_(start), run_(run == pitch ? run * runs : run), pitch_(pitch), lines_(ceil_div<int64_t>(run, kLineBytes) * runs) {
-    if (run == pitch) lines_ = ceil_div<int64_t>(run_, kLineBytes), pitch_ = run_;
-    run_end_ = start + run_;
+  // Of `runs` runs of `run` bytes, which start `pitch` bytes apart and `offset` bytes past the address given to `from`.
+  // They need not be valid memory.
+  Prefetcher(int64_t offset, int64_t run, int64_t pitch, int64_t runs) : at_(offset), run_(run), pitch_(pitch) {
+    if (run == pitch) {
+      run_ = pitch_ = run * runs;
+      runs = 1;
+    }
+    lines_ = ceil_div<int64_t>(run_, kLineBytes) * runs;
   }
 
-  // So that this many calls of `step` fetch everything.
-  void spread_over(int64_t steps) { per_step_ = ceil_div(lines_, greater<int64_t>(steps, 1)); }
+  Prefetcher from(const void* address) const {
+    Prefetcher placed = *this;
+    placed.at_ += reinterpret_cast<uintptr_t>(address);
+    placed.run_end_ = placed.at_ + run_;
+    return placed;
+  }
+
+  // So that this many calls of `step` fetch all that is left.
+  void spread_over(int64_t steps) { per_step_ = lines_ > 0 ? ceil_div(lines_, greater<int64_t>(steps, 1)) : 0; }
 
   [[gnu::always_inline]] void step() {
     if (lines_ <= 0) return;

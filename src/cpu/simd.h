@@ -75,8 +75,8 @@ inline V maximum(V a, V b) {
   [[maybe_unused]] constexpr bool kFloat = sizeof(a[0]) == 4;
   // These instructions give b if either is NaN. GCC does not find them itself.
 #if defined(__AVX512F__)
-  const V larger = kFloat ? V(_mm512_maskz_max_ps(-1, __m512(a), __m512(b)))
-                          : V(_mm512_maskz_max_pd(-1, __m512d(a), __m512d(b)));
+  const V larger =
+      kFloat ? V(_mm512_maskz_max_ps(-1, __m512(a), __m512(b))) : V(_mm512_maskz_max_pd(-1, __m512d(a), __m512d(b)));
 #elif defined(__AVX2__)
   const V larger = kFloat ? V(_mm256_max_ps(__m256(a), __m256(b))) : V(_mm256_max_pd(__m256d(a), __m256d(b)));
 #elif defined(__SSE2__)
@@ -155,7 +155,8 @@ inline auto fold_lanes(V vector, Combine combine) {
   if constexpr (kDistance * sizeof(vector[0]) == sizeof(V)) {
     return vector[0];
   } else {
-    return fold_lanes<2 * kDistance>(combine(vector, shuffle(vector, vector, [](int lane) { return lane ^ kDistance; })), combine);
+    return fold_lanes<2 * kDistance>(
+        combine(vector, shuffle(vector, vector, [](int lane) { return lane ^ kDistance; })), combine);
   }
 }
 

@@ -5,7 +5,8 @@
 
 namespace nb = nanobind;
 
-extern "C" XLA_FFI_Handler jaxops_cuda_nms, jaxops_cuda_normalize, jaxops_cuda_resample, jaxops_cuda_pool, jaxops_cuda_unpool;
+extern "C" XLA_FFI_Handler jaxops_cuda_nms, jaxops_cuda_normalize, jaxops_cuda_resample, jaxops_cuda_pool,
+    jaxops_cuda_unpool;
 
 NB_MODULE(_cuda, module) {
   nb::dict targets;

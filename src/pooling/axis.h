@@ -53,15 +53,15 @@ struct Axis {
   int32_t cells, windows;
   int32_t taps;  // The most that a window has.
   int32_t dilation;
-  int32_t low;     // The padding before the first cell.
-  int32_t reach;   // Where the last window ends.
-  Range counted;   // The positions that an average divides by.
+  int32_t low;       // The padding before the first cell.
+  int32_t reach;     // Where the last window ends.
+  Range counted;     // The positions that an average divides by.
   float even_share;  // 1 / taps if every window has all its taps counted, or else 0.
   bool is_adaptive;
-  Ratio pace;      // The distance between windows.
-  Ratio density;   // Its inverse.
-  Ratio undilate;  // From a distance in cells to one in taps.
-  int32_t period;  // The step between the windows that hold a cell,
+  Ratio pace;          // The distance between windows.
+  Ratio density;       // Its inverse.
+  Ratio undilate;      // From a distance in cells to one in taps.
+  int32_t period;      // The step between the windows that hold a cell,
   int32_t tap_period;  // and between the cell's taps in them.
 
   static Axis fixed(int32_t cells, int32_t windows, int32_t taps, int32_t stride, int32_t dilation, int32_t low,

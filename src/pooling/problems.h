@@ -12,7 +12,7 @@ namespace jaxops {
 // The values are those of Task in jaxops/_pooling/pool.py.
 enum class Task {
   kMax,
-  kArgMax,   // Also writes each maximum's code: the number of its tap, with the first axis counting fastest.
+  kArgMax,  // Also writes each maximum's code: the number of its tap, with the first axis counting fastest.
   kAverage,
   kSpread,   // The adjoint of kAverage.
   kScatter,  // Adds each window's value to the cell that its code names.
@@ -53,6 +53,9 @@ JAXOPS_SHARED bool beats(Value later, Value best) {
   return !(later <= best) && best == best;
 }
 
+template <Task kTask, class Real>
+inline constexpr Real kNeutral = is_maximum(kTask) ? -kInfinity<Real> : 0;
+
 template <class Pixel>
 using RealOf = std::conditional_t<std::is_same_v<Pixel, double>, double, float>;
 
@@ -91,7 +94,7 @@ template <class Visit>
 void visit_word(int bytes, Visit visit) {
   if (bytes == 1) return visit(uint8_t{});
   if (bytes == 2) return visit(uint16_t{});
-  bytes == 4 ? visit(uint32_t{}) : visit(uint64_t{});
+  bytes == 4 ? visit(uint32_t{}) : visit(0ull);
 }
 
 }  // namespace jaxops

@@ -2,8 +2,8 @@
 // cache, so that the types and layouts need no code for each combination.
 #include <vector>
 
-#include "image/cpu/kernels.h"
 #include "cpu/pixel_vectors.h"
+#include "image/cpu/kernels.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 namespace {

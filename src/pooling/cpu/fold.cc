@@ -1,11 +1,12 @@
 // Maxima, averages and the averages' adjoint, one axis at a time within each tile.
-#include "pooling/cpu/across.h"
 #include "pooling/cpu/kernels.h"
-#include "pooling/cpu/staging.h"
+#include "pooling/cpu/results_in_lanes.h"
+#include "pooling/cpu/taps_in_lanes.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 namespace {
 
+constexpr double kCachedValues = 128 * 1024;
 constexpr int64_t kBatchValues = 2048;  // Short rows are taken together, up to about this size.
 
 enum class InLanes { kChannels, kTaps, kResults };
@@ -17,68 +18,21 @@ InLanes choose_lanes(const PoolProblem& problem) {
   return axis.pace(1) >= 16 || is_mostly_padding ? InLanes::kTaps : InLanes::kResults;
 }
 
-// The first pass, behind an interface so that the later ones are compiled once for all pixel types.
-template <class Real>
-struct FirstPass {
-  virtual ~FirstPass() = default;
-  virtual int64_t start(const Tile& tile) = 0;  // Returns the pitch of the rows that it writes.
-  virtual void fold_next(int64_t rows, Coded<Real> to) = 0;
-};
-
-template <class Pixel, class Across>
-class FirstPassOf : public FirstPass<typename Across::Real> {
- public:
-  explicit FirstPassOf(const PoolProblem& problem) : problem_(problem), across_(problem) {}
-
-  int64_t start(const Tile& tile) override {
-    tile_ = &tile;
-    plane_ = tile.planes.begin, z_ = tile.sources[0].begin, y_ = tile.sources[1].begin;
-    return across_.start(tile);
+template <Task kTask, class Real>
+std::unique_ptr<FirstPass<Real>> first_pass(const PoolProblem& problem) {
+  if constexpr (std::is_floating_point_v<Real>) {
+    if (choose_lanes(problem) == InLanes::kTaps) return std::make_unique<TapsInLanes<kTask, Real>>(problem);
+    if (choose_lanes(problem) == InLanes::kResults) return std::make_unique<ResultsInLanes<kTask, Real>>(problem);
   }
-
-  void fold_next(int64_t rows, Coded<typename Across::Real> to) override {
-    const Tile& tile = *tile_;
-    const int64_t pitch = problem_.axes[2].sources(is_adjoint(problem_.task)) * problem_.channels;
-    rows_.resize(rows);
-    const Pixel* row = nullptr;
-    for (const Pixel*& listed : rows_) {
-      row = row ? row + pitch : static_cast<const Pixel*>(problem_.source) + row_offset(problem_, tile, false, plane_, z_, y_);
-      listed = row;
-      if (++y_ < tile.sources[1].end) continue;
-      y_ = tile.sources[1].begin, row = nullptr;
-      if (++z_ == tile.sources[0].end) z_ = tile.sources[0].begin, ++plane_;
-    }
-    across_(rows_, to);
-  }
-
- private:
-  const PoolProblem& problem_;
-  Across across_;
-  std::vector<const Pixel*> rows_;
-  const Tile* tile_;
-  int64_t plane_;  // Of the next row.
-  int32_t z_, y_;
-};
-
-template <Task kTask, class Pixel>
-std::unique_ptr<FirstPass<RealOf<Pixel>>> first_pass(const PoolProblem& problem) {
-  switch (choose_lanes(problem)) {
-    case InLanes::kChannels:
-      return std::make_unique<FirstPassOf<Pixel, ChannelsInLanes<kTask, Pixel>>>(problem);
-    case InLanes::kTaps:
-      return std::make_unique<FirstPassOf<Pixel, TapsInLanes<kTask, Pixel>>>(problem);
-    default:
-      return std::make_unique<FirstPassOf<Pixel, ResultsInLanes<kTask, Pixel>>>(problem);
-  }
+  return std::make_unique<ChannelsInLanes<kTask, Real>>(problem);
 }
 
 template <Task kTask, class Real>
-class Folder {
+class Folder : public TileWorker {
  public:
-  Folder(const PoolProblem& problem, std::unique_ptr<FirstPass<Real>> across)
-      : problem_(problem), across_(std::move(across)) {}
+  explicit Folder(const PoolProblem& problem) : problem_(problem), across_(first_pass<kTask, Real>(problem)) {}
 
-  [[gnu::noinline]] void operator()(const Tile& tile) {
+  void operator()(const Tile& tile) override {
     tile_ = &tile;
     pitch_ = across_->start(tile);
     at_once_ = ceil_div(kBatchValues, pitch_);
@@ -101,7 +55,8 @@ class Folder {
 
   // Where the sources end that the tile's first `results` results read, counted from its first source.
   int32_t end_of_sources(int axis, int32_t results) const {
-    return problem_.axes[axis].hull(tile_->results[axis].begin + results - 1, kAdjoint).end - tile_->sources[axis].begin;
+    return problem_.axes[axis].hull(tile_->results[axis].begin + results - 1, kAdjoint).end -
+           tile_->sources[axis].begin;
   }
 
   // The most sources that a batch of results spans.
@@ -123,7 +78,7 @@ class Folder {
   }
 
   // Rows are folded as late as possible, so that they are still in the cache, and reading overlaps writing.
-  void fold_down(Range batch, Coded<Real> to, const Prefetcher& prefetcher) {
+  [[gnu::noinline]] void fold_down(Range batch, Coded<Real> to, const Prefetcher& prefetcher) {
     for (const int64_t end = top_ + end_of_sources(1, batch.end); folded_ < end;) {
       const int64_t slot = folded_ % rows_.size;
       const int64_t count = lesser(lesser(sources_at_once_, rows_.size - slot), source_rows_ - folded_);
@@ -138,7 +93,9 @@ class Folder {
 
   template <class Body>
   void for_each_batch(Body body) const {
-    for (int32_t y = 0, end = tile_->results[1].size(); y < end; y += at_once_) body(Range{y, lesser(y + at_once_, end)});
+    for (int32_t y = 0, end = tile_->results[1].size(); y < end; y += at_once_) {
+      body(Range{y, lesser(y + at_once_, end)});
+    }
   }
 
   void fold_image(int64_t plane) {
@@ -167,12 +124,15 @@ class Folder {
     }
   }
 
-  void finish(const ResultRows& target) const {
+  [[gnu::noinline]] void finish(const ResultRows& target) const {
     const Coded<Real> rows = results_;
-    for (int64_t i = 0, end = is_maximum(kTask) && problem_.relu ? target.count() * pitch_ : 0; i < end; i += kLanes<Real>) {
+    const int64_t rectified = is_maximum(kTask) && problem_.relu ? target.count() * pitch_ : 0;
+    for (int64_t i = 0; i < rectified; i += kLanes<Real>) {
       const Vector<Real> values = load(rows.values + i);
       store(rows.values + i, values < 0 ? 0 : values);
-      if constexpr (kCoded) store(rows.codes + i, values > 0 ? load(rows.codes + i) : kNoCode<CodeOf<Real>>);
+      // A NaN passes no gradient either.
+      const auto passes = (values > 0) & (values <= kGreatestNumber<Real>);
+      if constexpr (kCoded) store(rows.codes + i, passes ? load(rows.codes + i) : kNoCode<CodeOf<Real>>);
     }
     target.write(rows, pitch_);
   }
@@ -182,40 +142,40 @@ class Folder {
   TapTable<kTask, Real> down_, through_;
   Buffer<Real> row_buffer_, slice_buffer_, result_buffer_;
   const Tile* tile_;
-  Coded<Real> results_;                 // Of one batch.
-  Sources<Real, Real> rows_;            // After the first pass.
-  int64_t pitch_;                       // Of both.
-  int32_t at_once_;                     // Result rows in a batch.
+  Coded<Real> results_;       // Of one batch.
+  Sources<Real, Real> rows_;  // After the first pass.
+  int64_t pitch_;             // Of both.
+  int32_t at_once_;           // Result rows in a batch.
   int64_t sources_at_once_;
   int64_t source_rows_, folded_, top_;  // The tile's, those that are done, and those before the current slice.
 };
+
+// In values: the rings, a row of results, and any copies of a source row, which should fit the nearest cache.
+double footprint(const PoolProblem& problem, const Tiling::Sizes& results, const Tiling::Sizes& sources) {
+  using enum Tiling::Cut;
+  auto ring = [&](int i) {
+    const bool adjoint = is_adjoint(problem.task);
+    return lesser(sources[i], 1.0 * problem.axes[i].most_sources(adjoint) * problem.axes[i].step(adjoint));
+  };
+  const double rows = 1 + (problem.rank > 1) * ring(1) + (problem.rank > 2) * ring(0) * results[kHeight];
+  const double copies = choose_lanes(problem) == InLanes::kResults ? 8 * greater(results[kWidth], sources[kWidth]) : 0;
+  return ((1 + has_codes(problem.task)) * rows * results[kWidth] + copies) * results[kChannels];
+}
 
 }  // namespace
 
 void fold(const PoolProblem& given, const Threads& threads) {
   using enum Tiling::Cut;
-  constexpr double kCachedValues = 128 * 1024;
   const PoolProblem problem = with_planes_joined(given);
-  const bool adjoint = is_adjoint(problem.task);
-  // Staging has several copies of a row, which should all fit the nearest cache.
-  const double staged_copies = choose_lanes(problem) == InLanes::kResults ? 8 : 0;
   const Tiling tiling(problem, threads, {kPlanes, kDepth, kHeight, kWidth, kChannels}, kCachedValues,
-                      [&](const Tiling::Sizes& results, const Tiling::Sizes& sources) {
-                        auto ring = [&](int i) { return lesser<double>(sources[i], problem.axes[i].most_sources(adjoint) * problem.axes[i].step(adjoint)); };
-                        const double rows = 1 + (problem.rank > 1) * ring(1) + (problem.rank > 2) * ring(0) * results[kHeight];
-                        return ((1 + has_codes(problem.task)) * rows * results[kWidth] +
-                                staged_copies * greater(results[kWidth], sources[kWidth])) * results[kChannels];
-                      });
+                      std::bind_front(footprint, problem));
   visit_task<Task::kMax, Task::kArgMax, Task::kAverage, Task::kSpread>(problem.task, [&]<Task kTask>(Constant<kTask>) {
-    visit_pooled<kTask>(problem.source_type, [&]<class Pixel>(Pixel) {
-      if constexpr (is_maximum(kTask) && sizeof(Pixel) <= sizeof(Key)) {
-        if (problem.channels >= kLanes<Key> && !problem.wide_codes) {
-          using Keyed = FirstPassOf<Pixel, ChannelsInLanes<kTask, Pixel, Key>>;
-          return tiling.for_each(threads, [&] { return Folder<kTask, Key>(problem, std::make_unique<Keyed>(problem)); });
-        }
-      }
-      tiling.for_each(threads, [&] { return Folder<kTask, RealOf<Pixel>>(problem, first_pass<kTask, Pixel>(problem)); });
-    });
+    if constexpr (is_maximum(kTask)) {
+      const bool fills_keys = size_of(problem.source_type) <= 2 && problem.channels >= kLanes<Key>;
+      if (fills_keys && !problem.wide_codes) return tiling.run<Folder<kTask, Key>>(threads);
+    }
+    problem.source_type == PixelType::kFloat64 ? tiling.run<Folder<kTask, double>>(threads)
+                                               : tiling.run<Folder<kTask, float>>(threads);
   });
 }
 

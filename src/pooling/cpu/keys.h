@@ -2,10 +2,19 @@
 #pragma once
 
 #include "cpu/pixel_vectors.h"
+#include "pooling/problems.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 
 using Key = int16_t;
+inline constexpr Key kNanKey = INT16_MAX;
+
+template <class Real>
+inline constexpr Real kGreatestNumber = std::is_same_v<Real, Key> ? kNanKey - 1 : kInfinity<Real>;
+
+// Whether pixels of a type can be computed in Real, which is a float or Key.
+template <class Pixel, class Real>
+inline constexpr bool kComputesIn = std::is_same_v<Real, Key> ? sizeof(Pixel) <= 2 : std::is_same_v<Real, RealOf<Pixel>>;
 
 // Zeros tie, and NaNs tie above everything.
 template <class Pixel>
@@ -18,7 +27,7 @@ inline Vector<Key> load_keys(const Pixel* pixels) {
   } else {
     constexpr Key kInfinityBits = std::is_same_v<Pixel, Float16> ? 0x7c00 : 0x7f80;
     const Vector<Key> bits = load(reinterpret_cast<const Key*>(pixels)), magnitude = bits & 0x7fff;
-    return magnitude > kInfinityBits ? 0x7fff : with_sign_of(magnitude, bits);
+    return magnitude > kInfinityBits ? kNanKey : with_sign_of(magnitude, bits);
   }
 }
 
@@ -38,6 +47,15 @@ inline Vector<Value> load_values(const Pixel* pixels) {
     return load_keys(pixels);
   } else {
     return load_pixels<Value>(pixels);
+  }
+}
+
+template <class Value, class Pixel>
+inline void store_values(Pixel* pixels, Vector<Value> values) {
+  if constexpr (std::is_same_v<Value, Key>) {
+    store_keys(pixels, values);
+  } else {
+    store_pixels<Value>(pixels, values);
   }
 }
 

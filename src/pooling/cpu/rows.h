@@ -31,8 +31,8 @@ class Buffer {
   Coded<Real> resize(int64_t count, bool with_codes) {
     // The odd number of lines keeps a value and its code from competing for one place in the cache.
     const int64_t padded = round_up<int64_t>(count + kLanes<Real>, 1024) + 17 * kLineValues;
-    if (padded << with_codes > capacity_) {
-      capacity_ = padded << with_codes;
+    if (const int64_t needed = with_codes ? 2 * padded : padded; needed > capacity_) {
+      capacity_ = needed;
       memory_.reset(static_cast<Real*>(std::aligned_alloc(kLineBytes, capacity_ * sizeof(Real))));
       if (!memory_) throw std::bad_alloc();
     }
@@ -76,18 +76,16 @@ class ResultRows {
 
   Prefetcher prefetcher() const {
     const int64_t bytes = size_of(problem_.result_type);
-    return {reinterpret_cast<uintptr_t>(problem_.result) + offset_ * bytes, run_ * bytes,
-            (runs_ == 1 ? row_pitch_ : problem_.channels) * bytes, runs_ * count_};
+    const int64_t pitch = runs_ == 1 ? row_pitch_ : problem_.channels;
+    return Prefetcher(offset_ * bytes, run_ * bytes, pitch * bytes, runs_ * count_).from(problem_.result);
   }
 
   template <class Real>
   [[gnu::noinline]] void write(Coded<Real> from, int64_t pitch) const {
     visit_pooled<Task::kMax>(problem_.result_type, [&]<class Pixel>(Pixel) {
-      Pixel* result = static_cast<Pixel*>(problem_.result);
-      if constexpr (std::is_same_v<Real, RealOf<Pixel>>) {
-        write(from.values, pitch, result, [](Pixel* to, Vector<Real> values) { store_pixels<Real>(to, values); });
-      } else if constexpr (std::is_same_v<Real, Key> && sizeof(Pixel) <= sizeof(Key)) {
-        write(from.values, pitch, result, [](Pixel* to, Vector<Key> keys) { store_keys(to, keys); });
+      if constexpr (kComputesIn<Pixel, Real>) {
+        auto convert = [](Pixel* to, Vector<Real> values) { store_values<Real>(to, values); };
+        write(from.values, pitch, static_cast<Pixel*>(problem_.result), convert);
       }
     });
     if (!from.codes) return;

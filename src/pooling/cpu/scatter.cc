@@ -18,11 +18,11 @@ void clear(Real* cells, int64_t count) {
 }
 
 template <class Pixel, class Code>
-class Scatterer {
+class Scatterer : public TileWorker {
  public:
   explicit Scatterer(const PoolProblem& problem) : problem_(problem), rows_(problem) {}
 
-  void operator()(const Tile& tile) {
+  void operator()(const Tile& tile) override {
     rows_.start(tile);
     const int64_t size = rows_.size();
     const bool is_in_place = std::is_same_v<Pixel, Real> && tile.channels.size() == problem_.channels;
@@ -40,7 +40,7 @@ class Scatterer {
           clear(sums + cleared, fresh);
           cleared += fresh;
           const int64_t bytes = lesser<int64_t>(fresh * sizeof(Real), kMaxPrefetchBytes);
-          const Prefetcher prefetcher(reinterpret_cast<uintptr_t>(sums + cleared) + 2048, bytes, bytes, is_in_place);
+          const Prefetcher prefetcher = Prefetcher(2048, bytes, bytes, is_in_place).from(sums + cleared);
           rows_.add(row_offset(problem_, tile, false, plane, z, y), start, sums, prefetcher);
         }
       }
@@ -73,8 +73,8 @@ void scatter(const PoolProblem& given, const Threads& threads) {
                         return results[kDepth] * results[kHeight] * results[kWidth] * results[kChannels];
                       });
   visit_pooled<Task::kScatter>(problem.source_type, [&]<class Pixel>(Pixel) {
-    problem.wide_codes ? tiling.for_each(threads, [&] { return Scatterer<Pixel, uint32_t>(problem); })
-                       : tiling.for_each(threads, [&] { return Scatterer<Pixel, uint8_t>(problem); });
+    problem.wide_codes ? tiling.run<Scatterer<Pixel, uint32_t>>(threads)
+                       : tiling.run<Scatterer<Pixel, uint8_t>>(threads);
   });
 }
 

@@ -18,9 +18,13 @@ class RowScatter {
   using Real = RealOf<Pixel>;
 
   explicit RowScatter(const PoolProblem& problem)
-      : problem_(problem), axis_(problem.axes[2]), tap_count_(sizeof(Code) == 1 ? problem.code_step(2) * axis_.taps : 0) {
-    const bool has_few_taps = sizeof(Code) == 1 && tap_count_ <= (axis_.pace(1) == 1 && problem.channels >= kStep ? 2 : 4) * kStep;
-    const bool has_short_stride = axis_.pace(1) == 1 || (axis_.pace(1) == 2 && problem.channels == 1 && axis_.dilation == 1);
+      : problem_(problem),
+        axis_(problem.axes[2]),
+        tap_count_(sizeof(Code) == 1 ? problem.code_step(2) * axis_.taps : 0) {
+    const bool has_few_taps =
+        sizeof(Code) == 1 && tap_count_ <= (axis_.pace(1) == 1 && problem.channels >= kStep ? 2 : 4) * kStep;
+    const bool has_short_stride =
+        axis_.pace(1) == 1 || (axis_.pace(1) == 2 && problem.channels == 1 && axis_.dilation == 1);
     offers_channels_ = has_few_taps && problem.channels >= kStep;
     offers_cells_ = has_few_taps && problem.channels < kStep && has_short_stride && !axis_.is_adaptive &&
                     axis_.dilation < axis_.cells;
@@ -55,8 +59,8 @@ class RowScatter {
 
   // `offset` is the row's in the source, and `start` in the sums.
   void add(int64_t offset, int64_t start, Real* sums, const Prefetcher& prefetcher) {
-    const Row row{static_cast<const Pixel*>(problem_.source) + offset, static_cast<const Code*>(problem_.codes) + offset,
-                  start, sums};
+    const Row row{static_cast<const Pixel*>(problem_.source) + offset,
+                  static_cast<const Code*>(problem_.codes) + offset, start, sums};
     if constexpr (sizeof(Code) == 1) {
       if (offers_cells_) return offer_cells(row, prefetcher);
     }
@@ -79,7 +83,8 @@ class RowScatter {
   [[gnu::noinline]] void add_pixels(Row row, Prefetcher prefetcher) {
     const uint64_t size = size_;
     Real* const spare = spare_.data();
-    const int64_t channels = pitches_[2], tap_pitch = distance(2, 1), windows = starts_.size(), *starts = starts_.data();
+    const int64_t channels = pitches_[2], tap_pitch = distance(2, 1), windows = starts_.size(),
+                  *starts = starts_.data();
     auto cell = [&](uint64_t at) {
       uintptr_t inside = reinterpret_cast<uintptr_t>(row.sums) + at * sizeof(Real);
       asm("" : "+r"(inside));  // Keeps the compiler from branching, which the codes would defeat.
@@ -149,7 +154,8 @@ class RowScatter {
             store(to + 2 * i + kStep, second);
           },
           [&](int64_t i) {
-            for (int phase = 0; phase < stride; ++phase) to[i * stride + phase] = to_real<Real>(from[i]) - phase * shift;
+            for (int phase = 0; phase < stride; ++phase)
+              to[i * stride + phase] = to_real<Real>(from[i]) - phase * shift;
           });
     };
     stage(row.values, values + starts_[0], 0);
@@ -167,7 +173,8 @@ class RowScatter {
         Vector<Real> totals[4] = {}, code = splat<Real>(first_code);
         for (int64_t i = 0, from = at; i < steps; ++i, from -= step, code += code_step) {
 #pragma GCC unroll 4
-          for (int j = 0; j < 4; ++j) totals[j] += load(codes + from + j * kStep) == code ? load(values + from + j * kStep) : 0;
+          for (int j = 0; j < 4; ++j)
+            totals[j] += load(codes + from + j * kStep) == code ? load(values + from + j * kStep) : 0;
         }
 #pragma GCC unroll 4
         for (int j = 0; j < 4; ++j) {

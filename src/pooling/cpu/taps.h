@@ -7,8 +7,8 @@
 
 namespace jaxops::cpu::JAXOPS_ISA {
 
-template <Task kTask, class Real>
-inline constexpr Real kNeutral = is_maximum(kTask) ? -kInfinity<Real> : 0;
+// A long sum is added up in blocks of this many terms, so that it stays accurate.
+inline constexpr int32_t kSumBlock = 512;
 
 // What one result reads.
 template <class Real>
@@ -27,7 +27,7 @@ struct TapTable {
   int32_t step = 0;
   int32_t code_step = 0;
 
-  void fill(const PoolProblem& problem, const Tile& tile, int axis_number) {
+  [[gnu::noinline]] void fill(const PoolProblem& problem, const Tile& tile, int axis_number) {
     const Axis& axis = problem.axes[axis_number];
     const Range results = tile.results[axis_number], sources = tile.sources[axis_number];
     if (std::exchange(filled_for_, results) == results) return;
@@ -65,7 +65,8 @@ struct Sources {
 // Combines kVectors vectors of each tap.
 template <int kVectors, Source kSource, Task kTask, class Real, class Pixel>
 [[gnu::always_inline]] inline void fold_vectors(const TapTable<kTask, Real>& table, Taps<Real> taps,
-                                                const Sources<Pixel, Real>& sources, int64_t last, Coded<Real> to, int64_t at) {
+                                                const Sources<Pixel, Real>& sources, int64_t last, Coded<Real> to,
+                                                int64_t at) {
   using Codes = Vector<CodeOf<Real>>;
   constexpr int kStep = kLanes<Real>;
   Vector<Real> totals[kVectors] = {};
@@ -112,6 +113,21 @@ template <int kVectors, Source kSource, Task kTask, class Real, class Pixel>
   }
 }
 
+// Averages a window of many taps, into `length` values.
+template <Source kSource, class Real, class Pixel>
+[[gnu::noinline]] void fold_long_average(const TapTable<Task::kAverage, Real>& table, Taps<Real> taps,
+                                         const Sources<Pixel, Real>& from, int64_t length, Real* to) {
+  std::vector<Real> block(length);
+  std::vector<double> totals(length);
+  for (int32_t tap = 0; tap < taps.count; ++tap) {
+    const int64_t offset = kSource == Source::kStaged ? table.offsets[tap] : (taps.first + int64_t{tap} * table.step) * from.pitch;
+    for (int64_t i = 0; i < length; ++i) block[i] += to_real<Real>(from.start.values[offset + i]);
+    if ((taps.count - 1 - tap) % kSumBlock) continue;
+    for (int64_t i = 0; i < length; ++i) totals[i] += std::exchange(block[i], 0);
+  }
+  for (int64_t i = 0; i < length; ++i) to[i] = totals[i] * taps.scale;
+}
+
 // For each of `results` in turn, writes `length` values, which must fill a vector.
 template <Source kSource, Task kTask, class Real, class Pixel>
 [[gnu::noinline]] void fold_taps(const TapTable<kTask, Real>& table, Range results, const Sources<Pixel, Real> from,
@@ -123,14 +139,19 @@ template <Source kSource, Task kTask, class Real, class Pixel>
     int64_t at = 0, last = taps.first + int64_t{greater(taps.count - 1, 0)} * table.step;
     if (kSource == Source::kRing) last = static_cast<uint32_t>(from.origin + last) % static_cast<uint32_t>(from.size);
     last *= from.pitch;
+    if constexpr (kTask == Task::kAverage && kSource != Source::kRing) {
+      if (taps.count > 4 * kSumBlock) [[unlikely]] {
+        fold_long_average<kSource>(table, taps, from, length, to.values);
+        at = length;
+      }
+    }
     for (; at + kMostAtOnce * kStep <= length; at += kMostAtOnce * kStep) {
       prefetcher.step();
       fold_vectors<kMostAtOnce, kSource>(table, taps, from, last, to, at);
     }
     if (at < length) prefetcher.step();
-    if (kAtOnce < kMostAtOnce && at + kAtOnce * kStep <= length) {
-      fold_vectors<kAtOnce, kSource>(table, taps, from, last, to, at);
-      at += kAtOnce * kStep;
+    if constexpr (kAtOnce < kMostAtOnce) {
+      if (at + kAtOnce * kStep <= length) fold_vectors<kAtOnce, kSource>(table, taps, from, last, to, std::exchange(at, at + kAtOnce * kStep));
     }
     for (; at < length; at += kStep) fold_vectors<1, kSource>(table, taps, from, last, to, lesser(at, length - kStep));
     to.values += length;

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <initializer_list>
-#include <list>
 #include <mutex>
 
 #include "cpu/parallel.h"
@@ -20,6 +19,12 @@ struct Stretch {
 struct Tile {
   Stretch planes, channels;
   Range results[3], sources[3];  // On each axis: what it writes, and a range around what it reads.
+};
+
+// Keeps working memory and tables from one tile to the next.
+struct TileWorker {
+  virtual ~TileWorker() = default;
+  virtual void operator()(const Tile& tile) = 0;
 };
 
 // Where a plane's windows lie end to end, as in global pooling, several planes can form one row.
@@ -72,25 +77,31 @@ class Tiling {
     }
   }
 
-  // Calls worker(tile) for each tile. Workers are reused, so that there is at most one for each thread.
-  template <class Make>
-  void for_each(const Threads& threads, Make make_worker) const {
-    using Worker = decltype(make_worker());
-    std::mutex mutex;
-    std::list<Worker> idle;
-    const std::function<void(int64_t, int64_t)> run = [&](int64_t begin, int64_t end) {
-      std::list<Worker> own;
-      if (std::lock_guard lock(mutex); !idle.empty()) own.splice(own.end(), idle, idle.begin());
-      if (own.empty()) own.push_back(make_worker());
-      for (int64_t i = begin; i < end; ++i) own.front()(tile(i));
-      std::lock_guard lock(mutex);
-      idle.splice(idle.begin(), own);
-    };
-    parallel_for(threads, count(), 1, run);
+  template <class Worker>
+  void run(const Threads& threads) const {
+    run(threads, [](const PoolProblem& problem) -> WorkerPointer { return std::make_unique<Worker>(problem); });
   }
 
  private:
   using Counts = std::array<int64_t, 5>;
+  using WorkerPointer = std::unique_ptr<TileWorker>;
+
+  // Workers are reused, so that there is at most one for each thread.
+  [[gnu::noinline]] void run(const Threads& threads, WorkerPointer (*make_worker)(const PoolProblem&)) const {
+    std::mutex mutex;
+    std::vector<WorkerPointer> idle;
+    parallel_for(threads, count(), 1, [&](int64_t begin, int64_t end) {
+      WorkerPointer worker;
+      if (std::lock_guard lock(mutex); !idle.empty()) {
+        worker = std::move(idle.back());
+        idle.pop_back();
+      }
+      if (!worker) worker = make_worker(problem_);
+      for (int64_t i = begin; i < end; ++i) (*worker)(tile(i));
+      std::lock_guard lock(mutex);
+      idle.push_back(std::move(worker));
+    });
+  }
 
   int64_t count() const { return parts_[0] * parts_[1] * parts_[2] * parts_[3] * parts_[4]; }
 
@@ -121,7 +132,7 @@ class Tiling {
   static constexpr int64_t kTilesPerThread = 8;
   static constexpr double kMinValues = 16384;    // Fewer are not worth waking a thread for.
   static constexpr double kMaxCostGrowth = 1.5;  // Past this, a cut costs more than leaving the cache.
-  static constexpr double kRunCost = 256;         // Of starting to read somewhere else, in values.
+  static constexpr double kRunCost = 256;        // Of starting to read somewhere else, in values.
 
   Sizes results(const Counts& parts) const {
     Sizes sizes;

@@ -15,7 +15,8 @@ using Quad = Pack<T, kLanes>;
 class Radix {
  public:
   Radix() = default;
-  explicit Radix(int64_t size) : size_(size), inverse_(Ratio::at_most(size <= INT32_MAX, lesser<int64_t>(size, INT32_MAX))) {}
+  explicit Radix(int64_t size)
+      : size_(size), inverse_(Ratio::at_most(size <= INT32_MAX, lesser<int64_t>(size, INT32_MAX))) {}
 
   JAXOPS_SHARED int64_t size() const { return size_; }
 
@@ -31,35 +32,58 @@ class Radix {
   Ratio inverse_;
 };
 
-// How a problem's series are dealt into fours. Packed, they are neighbouring channels and move in one instruction.
-// Otherwise they are one channel of neighbouring planes.
+// How a problem's series are dealt into fours: as neighbouring channels, or as one channel of neighbouring planes.
+// Packed, they are channels that move in one instruction.
 struct LanePlan {
-  int64_t planes, source_plane, result_plane;  // The last two in values.
-  int64_t columns;                             // Threads across the channels.
-  int planes_at_once;
+  int64_t planes, channels;
+  int64_t source_plane, result_plane;  // In values.
+  int planes_at_once, channels_at_once;
 
   LanePlan() = default;
-  LanePlan(int64_t planes, int64_t source_plane, int64_t result_plane, int64_t channels, bool packed)
-      : planes(planes),
-        source_plane(source_plane),
-        result_plane(result_plane),
-        columns(packed ? channels / kLanes : channels),
-        planes_at_once(packed || greater(source_plane, result_plane) > UINT32_MAX / kLanes ? 1 : kLanes) {}
+  LanePlan(int64_t planes, int64_t channels, int64_t source_plane, int64_t result_plane, bool packed)
+      : planes(planes), channels(channels), source_plane(source_plane), result_plane(result_plane) {
+    // Planes keep a warp's loads together, if there are enough and their offsets fit in 32 bits.
+    const bool by_plane = !packed && planes >= lesser<int64_t>(channels, kLanes) &&
+                          greater(source_plane, result_plane) <= UINT32_MAX / kLanes;
+    planes_at_once = by_plane ? kLanes : 1;
+    channels_at_once = by_plane ? 1 : kLanes;
+  }
 
   int64_t layers() const { return ceil_div<int64_t>(planes, planes_at_once); }
+  int64_t columns() const { return ceil_div<int64_t>(channels, channels_at_once); }
 };
+
+// Has the L2 cache fetch 256 bytes at once, because a warp reads a short piece of each of many planes.
+template <class T>
+__device__ T load_with_neighbours(const T* at) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(T) == 4) {
+    uint32_t bits;
+    asm("ld.global.nc.L2::256B.b32 %0, [%1];" : "=r"(bits) : "l"(at));
+    return bit_cast<T>(bits);
+  } else if constexpr (sizeof(T) == 2) {
+    uint16_t bits;
+    asm("ld.global.nc.L2::256B.b16 %0, [%1];" : "=h"(bits) : "l"(at));
+    return bit_cast<T>(bits);
+  }
+#endif
+  return Pack<T, 1>::load(at)[0];
+}
 
 template <bool kPacked>
 class Lanes {
  public:
   __device__ Lanes(const LanePlan& plan, int64_t layer, int64_t column) {
-    const int64_t plane = kPacked ? layer : layer * plan.planes_at_once, channel = kPacked ? column * kLanes : column;
+    const bool by_plane = !kPacked && plan.planes_at_once > 1;
+    const int64_t plane = by_plane ? layer * kLanes : layer, channel = by_plane ? column : column * kLanes;
+    exist = plane < plan.planes && channel < plan.channels;
     source_start = plane * plan.source_plane + channel;
     result_start = plane * plan.result_plane + channel;
-    count_ = lesser<int64_t>(plan.planes - plane, plan.planes_at_once);
-    result_plane_ = plan.result_plane;
-    // A lane past the last plane reads that one again.
-    for (int i = 0; i < kLanes; ++i) offsets_[i] = lesser(i, count_ - 1) * static_cast<uint32_t>(plan.source_plane);
+    count_ = lesser<int64_t>(by_plane ? plan.planes - plane : plan.channels - channel, kLanes);
+    result_step_ = by_plane ? plan.result_plane : 1;
+    // A lane past the last series reads that one again.
+    for (int i = 0; i < kLanes; ++i)
+      offsets_[i] = lesser(i, count_ - 1) * static_cast<uint32_t>(by_plane ? plan.source_plane : 1);
   }
 
   template <class T>
@@ -68,7 +92,7 @@ class Lanes {
     if constexpr (kPacked) {
       values = Quad<T>::load(at);
     } else {
-      for (int i = 0; i < kLanes; ++i) values[i] = Pack<T, 1>::load(at + (i ? offsets_[i] : 0))[0];
+      for (int i = 0; i < kLanes; ++i) values[i] = load_with_neighbours(at + (i ? offsets_[i] : 0));
     }
     return values;
   }
@@ -79,7 +103,7 @@ class Lanes {
       values.store(at);
     } else {
       for (int i = 0; i < kLanes; ++i) {
-        if (i == 0 || i < count_) at[i * result_plane_] = values[i];
+        if (i == 0 || i < count_) at[i * result_step_] = values[i];
       }
     }
   }
@@ -97,10 +121,11 @@ class Lanes {
     }
   }
 
+  bool exist;
   int64_t source_start, result_start;
 
  private:
-  uint32_t offsets_[kLanes], result_plane_;
+  uint32_t offsets_[kLanes], result_step_;
   int count_;
 };
 
@@ -136,8 +161,8 @@ __device__ bool rectify(Real& value) {
 // Calls launch(pixel, packed) with the source's type, and whether its lanes are packed as a constant.
 template <Task kTask, class Launch>
 void visit_lanes(const PoolProblem& problem, Launch launch) {
-  const uintptr_t addresses = reinterpret_cast<uintptr_t>(problem.source) | reinterpret_cast<uintptr_t>(problem.result) |
-                              reinterpret_cast<uintptr_t>(problem.codes);
+  const uintptr_t addresses = reinterpret_cast<uintptr_t>(problem.source) |
+                              reinterpret_cast<uintptr_t>(problem.result) | reinterpret_cast<uintptr_t>(problem.codes);
   visit_pooled<kTask>(problem.source_type, [&]<class Pixel>(Pixel pixel) {
     if constexpr (!std::is_same_v<Pixel, double>) {
       if (problem.channels % kLanes == 0 && addresses % 16 == 0) return launch(pixel, std::true_type{});

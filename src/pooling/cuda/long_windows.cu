@@ -8,7 +8,7 @@ namespace jaxops::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kMinTaps = 16;
+constexpr int kMinTaps = 16, kMostTapsEach = 2048;
 constexpr int kTapsInFlight = 4;
 
 struct Plan {
@@ -16,7 +16,6 @@ struct Plan {
   LanePlan lanes;
   int column_bits, sharer_bits;  // The two lowest digits of a thread's number.
   Radix windows, groups;
-  int64_t layers;
 };
 
 template <Task kTask, class Real>
@@ -46,23 +45,22 @@ __global__ void __launch_bounds__(kThreads) long_windows_kernel(const __grid_con
   using Real = RealOf<Pixel>;
   const PoolProblem& problem = plan.problem;
   const Axis& axis = problem.axes[2];
-  const int sharers = 1 << plan.sharer_bits, sharer = threadIdx.x >> plan.column_bits & sharers - 1;
-  int64_t layer = int64_t{blockIdx.x} * kThreads + threadIdx.x >> plan.column_bits + plan.sharer_bits;
+  const int sharers = 1 << plan.sharer_bits, sharer = (threadIdx.x >> plan.column_bits) & (sharers - 1);
+  int64_t layer = (int64_t{blockIdx.x} * kThreads + threadIdx.x) >> (plan.column_bits + plan.sharer_bits);
   const int32_t window = plan.windows.take(layer);
-  const int64_t column = (plan.groups.take(layer) << plan.column_bits) + (threadIdx.x & (1 << plan.column_bits) - 1);
-  const bool is_active = layer < plan.layers && column < plan.lanes.columns;
+  const int64_t column = (plan.groups.take(layer) << plan.column_bits) + (threadIdx.x & ((1 << plan.column_bits) - 1));
 
   const Lanes<kPacked> lanes(plan.lanes, layer, column);
   const Span span = axis.span(window, false);
   const uint32_t first_code = axis.tap(window, span.first);
-  const Real neutral = is_maximum(kTask) ? -kInfinity<Real> : 0;
+  const Real neutral = kNeutral<kTask, Real>;
   Partial<kTask, Real> total{{neutral, neutral, neutral, neutral}, {first_code, first_code, first_code, first_code}};
 
   const int64_t step = axis.dilation * problem.channels;
   const Pixel* at = static_cast<const Pixel*>(problem.source) + lanes.source_start + span.first * problem.channels;
   at += sharer * step;
   JAXOPS_ROLLED
-  for (int32_t first = sharer; is_active && first < span.count; first += kTapsInFlight * sharers) {
+  for (int32_t first = sharer; lanes.exist && first < span.count; first += kTapsInFlight * sharers) {
     // Past the last tap it reads that one again, so that no load waits on a branch.
     Quad<Pixel> pixels[kTapsInFlight];
     for (int i = 0; i < kTapsInFlight; ++i) {
@@ -88,7 +86,7 @@ __global__ void __launch_bounds__(kThreads) long_windows_kernel(const __grid_con
     const int other = threadIdx.x + (half << plan.column_bits);
     if (sharer < half) total.template add<false>({values[other], kTask == Task::kArgMax ? codes[other] : total.codes});
   }
-  if (!is_active || sharer) return;
+  if (!lanes.exist || sharer) return;
 
   const int64_t offset = lanes.result_start + window * problem.channels;
   const Real scale = kTask == Task::kAverage ? axis.share<Real>(window) : 1;
@@ -108,22 +106,22 @@ __global__ void __launch_bounds__(kThreads) long_windows_kernel(const __grid_con
 template <Task kTask, class Pixel, bool kPacked>
 void launch(const PoolProblem& problem, cudaStream_t stream) {
   const Axis& axis = problem.axes[2];
-  const LanePlan lanes(problem.planes, axis.cells * problem.channels, axis.windows * problem.channels, problem.channels,
+  const LanePlan lanes(problem.planes, problem.channels, axis.cells * problem.channels, axis.windows * problem.channels,
                        kPacked);
-  const int64_t line = lesser<int64_t>(32, 128 / sizeof(Pixel) / (kPacked ? kLanes : 1));
-  const int column_bits = std::bit_width<uint64_t>(lesser(lanes.columns, line) - 1);
-  const int64_t groups = ceil_div<int64_t>(lanes.columns, 1 << column_bits);
+  const int64_t line = lesser<int64_t>(32, 128 / sizeof(Pixel) / lanes.channels_at_once);
+  const int columns = std::bit_ceil<uint32_t>(lesser(lanes.columns(), line));
+  const int64_t groups = ceil_div<int64_t>(lanes.columns(), columns);
   const int64_t teams = groups * axis.windows * lanes.layers();
 
-  // Threads share a window until they fill the device, and until a warp reads neighbouring values.
+  // Threads share a window until they fill the device, a warp reads neighbouring values, and each sum is accurate.
   const int64_t resident = multiprocessors() * 2048;
-  int sharer_bits = 0;
-  for (; 2 << column_bits + sharer_bits <= kThreads && kTapsInFlight * 2 << sharer_bits <= axis.taps; ++sharer_bits) {
-    const bool is_scattered = 1 << column_bits + sharer_bits < line && 1 << sharer_bits < axis.pace(1);
-    if (!is_scattered && teams << column_bits + sharer_bits >= resident) break;
+  int sharers = 1;
+  for (; 2 * sharers * columns <= kThreads && 2 * sharers * kTapsInFlight <= axis.taps; sharers *= 2) {
+    const bool is_scattered = sharers * columns < line && sharers < axis.pace(1);
+    if (!is_scattered && teams * sharers * columns >= resident && axis.taps / sharers <= kMostTapsEach) break;
   }
-  const Plan plan{problem, lanes, column_bits, sharer_bits, Radix(axis.windows), Radix(groups), lanes.layers()};
-  const int64_t blocks = ceil_div<int64_t>(teams << column_bits + sharer_bits, kThreads);
+  const Plan plan{problem, lanes, std::countr_zero<uint32_t>(columns), std::countr_zero<uint32_t>(sharers), Radix(axis.windows), Radix(groups)};
+  const int64_t blocks = ceil_div<int64_t>(teams * sharers * columns, kThreads);
   long_windows_kernel<kTask, Pixel, kPacked><<<blocks, kThreads, 0, stream>>>(plan);
   check(cudaGetLastError());
 }

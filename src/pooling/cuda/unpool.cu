@@ -1,68 +1,107 @@
-// Finds the last position that names each cell, and then moves the winners' values.
-#include "cuda/access.cuh"
+// Finds the last position that names each cell, and then moves the winners' values. It takes a few planes at a time, so
+// that the table of winners stays in the L2 cache.
 #include "pooling/cuda/kernels.h"
+#include "pooling/cuda/lanes.cuh"
 
 namespace jaxops::cuda {
 namespace {
 
 constexpr int kThreads = 256, kPerThread = 4;
+#define kTableEntries (int64_t(getenv("TE") ? atoi(getenv("TE")) : 4) << 20)
+constexpr int32_t kNobody = -1;
 
-// Calls body(first, position) for each entry of an array of `positions` a channel. `first` is the offset of that plane
-// and channel in an array with one position.
-template <class Body>
-__device__ void for_each_entry(const UnpoolProblem& problem, int32_t positions, Body body) {
-  const int64_t plane = batch_item(), size = positions * problem.channels;
-  if (plane >= problem.planes) return;
+// An array of (planes, positions, channels), and the other array, whose positions its entries name.
+struct Pairing {
+  int64_t size;
+  Radix channels, positions;
+  uint32_t others;
+};
+
+struct Entry {
+  int64_t at;
+  int32_t position;
+  int64_t other;  // The offset that its name gives in the other array, or -1.
+};
+
+// Calls body(entry, read(entry)) for each entry of an array. A thread's reads all start before the first is used.
+template <class Read, class Body>
+__device__ void for_each_entry(const Pairing& array, const int32_t* names, Read read, Body body) {
+  const int64_t first = int64_t{blockIdx.x} * kPerThread * kThreads + threadIdx.x;
+  uint32_t named[kPerThread];
+  for (int i = 0; i < kPerThread; ++i) named[i] = names[lesser(first + i * kThreads, array.size - 1)];
+  Entry entries[kPerThread];
   for (int i = 0; i < kPerThread; ++i) {
-    const int64_t at = (int64_t{blockIdx.x} * kPerThread + i) * kThreads + threadIdx.x;
-    const int64_t position = problem.channels == 1 ? at : at / problem.channels;
-    auto offset = [&](int32_t count, int64_t row) { return (plane * count + row - position) * problem.channels + at; };
-    if (at < size) body(position, offset);
+    int64_t at = first + i * kThreads, plane = at;
+    const int64_t channel = array.channels.take(plane), position = array.positions.take(plane);
+    const int64_t other = (plane * array.others + named[i]) * array.channels.size() + channel;
+    entries[i] = {at, static_cast<int32_t>(position), at < array.size && named[i] < array.others ? other : -1};
+  }
+  decltype(read(entries[0])) results[kPerThread] = {};
+  for (int i = 0; i < kPerThread; ++i) {
+    if (entries[i].other >= 0) results[i] = read(entries[i]);
+  }
+  for (int i = 0; i < kPerThread; ++i) {
+    if (entries[i].at < array.size) body(entries[i], results[i]);
   }
 }
 
-__global__ void claim_kernel(const UnpoolProblem problem, int32_t* __restrict__ winners) {
-  for_each_entry(problem, problem.values, [&](int32_t position, auto offset) {
-    const uint32_t cell = __ldg(problem.indices + offset(problem.values, position));
-    if (cell < problem.cells) atomicMax(winners + offset(problem.cells, cell), position);
+__global__ void claim_kernel(Pairing values, const int32_t* indices, int32_t* winners) {
+  auto claim = [&](Entry value) { return atomicMax(winners + value.other, value.position); };
+  for_each_entry(values, indices, claim, [](Entry, int32_t) {});
+}
+
+// These two leave the table empty for the next planes.
+template <class Word>
+__global__ void write_kernel(Pairing cells, int32_t* winners, const Word* source, Word* result) {
+  auto read = [&](Entry cell) { return __ldg(source + cell.other); };
+  for_each_entry(cells, winners, read, [&](Entry cell, Word value) {
+    winners[cell.at] = kNobody;
+    __stcs(result + cell.at, value);
   });
 }
 
 template <class Word>
-__global__ void write_kernel(const UnpoolProblem problem, const int32_t* __restrict__ winners, Word* __restrict__ result) {
-  const Word* source = static_cast<const Word*>(problem.source);
-  for_each_entry(problem, problem.cells, [&](int32_t cell, auto offset) {
-    const int32_t winner = winners[offset(problem.cells, cell)];
-    result[offset(problem.cells, cell)] = winner < 0 ? 0 : __ldg(source + offset(problem.values, winner));
-  });
-}
-
-template <class Word>
-__global__ void read_back_kernel(const UnpoolProblem problem, const int32_t* __restrict__ winners,
-                                 Word* __restrict__ result) {
-  const Word* source = static_cast<const Word*>(problem.source);
-  for_each_entry(problem, problem.values, [&](int32_t position, auto offset) {
-    const uint32_t cell = __ldg(problem.indices + offset(problem.values, position));
-    const bool wins = cell < problem.cells && winners[offset(problem.cells, cell)] == position;
-    result[offset(problem.values, position)] = wins ? __ldg(source + offset(problem.cells, cell)) : 0;
+__global__ void read_back_kernel(Pairing values, const int32_t* indices, int32_t* winners, const Word* source,
+                                 Word* result) {
+  struct Cell {
+    int32_t winner;
+    Word value;
+  };
+  auto read = [&](Entry value) { return Cell{winners[value.other], __ldcs(source + value.other)}; };
+  for_each_entry(values, indices, read, [&](Entry value, Cell cell) {
+    const bool wins = value.other >= 0 && cell.winner == value.position;
+    if (wins) winners[value.other] = kNobody;  // Whichever of the two a loser reads, it has lost.
+    __stcs(result + value.at, wins ? cell.value : Word{});
   });
 }
 
 }  // namespace
 
 void unpool(const UnpoolProblem& problem, int32_t* winners, cudaStream_t stream) {
-  auto grid = [&](int32_t positions) {
-    return batch_grid(ceil_div<int64_t>(positions * problem.channels, kThreads * kPerThread), problem.planes);
-  };
-  if (problem.cells) {
-    check(cudaMemsetAsync(winners, -1, problem.planes * problem.cells * problem.channels * sizeof(int32_t), stream));
+  const int64_t plane_values = problem.values * problem.channels, plane_cells = problem.cells * problem.channels;
+  const int64_t at_once = clamp<int64_t>(kTableEntries / greater(plane_cells, plane_values), 1, problem.planes);
+  if (plane_cells) check(cudaMemsetAsync(winners, kNobody, at_once * plane_cells * sizeof(int32_t), stream));
+  for (int64_t first = 0; first < problem.planes; first += at_once) {
+    auto pairing = [&](int32_t positions, uint32_t others) {
+      const int64_t size = lesser(at_once, problem.planes - first) * positions * problem.channels;
+      return Pairing{size, Radix(problem.channels), Radix(greater(positions, 1)), others};
+    };
+    auto blocks = [](const Pairing& array) { return ceil_div<int64_t>(array.size, kThreads * kPerThread); };
+    const Pairing values = pairing(problem.values, problem.cells), cells = pairing(problem.cells, problem.values);
+    const int32_t* indices = problem.indices + first * plane_values;
+    if (values.size) claim_kernel<<<blocks(values), kThreads, 0, stream>>>(values, indices, winners);
+    visit_word(problem.value_bytes, [&]<class Word>(Word) {
+      const Word* source = static_cast<const Word*>(problem.source);
+      Word* result = static_cast<Word*>(problem.result);
+      if (problem.adjoint) {
+        read_back_kernel<<<blocks(values), kThreads, 0, stream>>>(
+            values, indices, winners, source + first * plane_cells, result + first * plane_values);
+      } else {
+        write_kernel<<<blocks(cells), kThreads, 0, stream>>>(cells, winners, source + first * plane_values,
+                                                             result + first * plane_cells);
+      }
+    });
   }
-  if (problem.values) claim_kernel<<<grid(problem.values), kThreads, 0, stream>>>(problem, winners);
-  visit_word(problem.value_bytes, [&]<class Word>(Word) {
-    auto kernel = problem.adjoint ? read_back_kernel<Word> : write_kernel<Word>;
-    kernel<<<grid(problem.adjoint ? problem.values : problem.cells), kThreads, 0, stream>>>(
-        problem, winners, static_cast<Word*>(problem.result));
-  });
   check(cudaGetLastError());
 }
 

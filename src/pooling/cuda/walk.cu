@@ -6,12 +6,16 @@ namespace jaxops::cuda {
 namespace {
 
 constexpr int kMaxThreads = 128, kMinThreads = 32;
-constexpr int kMaxStripRows = 64, kWaves = 16;
+constexpr int kMaxStripRows = 64;
 constexpr int kGroupBytes = 512;
 constexpr size_t kMaxRingBytes = 44 * 1024;
 
+// As many blocks as fit a multiprocessor without spilling registers.
+template <class Pixel, bool kNarrow>
+constexpr int kMinBlocks = sizeof(Pixel) == 8 ? 4 : 6 + 2 * kNarrow;
+
 template <Task kTask, class Pixel, class Code, bool kPacked, bool kNarrow>
-__global__ void __launch_bounds__(kMaxThreads, sizeof(Pixel) == 8 ? 4 : kNarrow ? 8 : 6) walk_kernel(const __grid_constant__ Walk walk) {
+__global__ void __launch_bounds__(kMaxThreads, kMinBlocks<Pixel, kNarrow>) walk_kernel(const __grid_constant__ Walk walk) {
   using Real = RealOf<Pixel>;
   extern __shared__ __align__(16) char ring[];
   __shared__ RowPlan<Real> plans[kMaxStripRows];
@@ -20,15 +24,19 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Pixel) == 8 ? 4 : kNarrow 
   const int32_t first = walk.strips.take(index) * walk.strip_rows;
   const Range rows{first, lesser(first + walk.strip_rows, walk.problem.axes[0].results(is_adjoint(kTask)))};
   JAXOPS_ROLLED
-  for (int32_t i = threadIdx.x; i < rows.size(); i += blockDim.x) plans[i] = plan_row<kTask, Real>(walk, first + i, i == 0);
+  for (int32_t i = threadIdx.x; i < rows.size(); i += blockDim.x) {
+    plans[i] = plan_row<kTask, Real>(walk, first + i, i == 0);
+  }
 
   index = index * blockDim.x + threadIdx.x;
   int64_t column = walk.group_columns.take(index);
-  const int32_t x = walk.inner_results.take(index), y = !kNarrow && walk.problem.rank == 3 ? walk.middle_results.take(index) : 0;
+  const int32_t x = walk.inner_results.take(index);
+  const int32_t y = !kNarrow && walk.problem.rank == 3 ? walk.middle_results.take(index) : 0;
   if (!kNarrow) column += walk.groups.take(index) * walk.group_columns.size();
-  const Walker<kTask, Pixel, Code, kPacked, kNarrow> walker(walk, Lanes<kPacked>(walk.lanes, index, column), y, x);
+  const Lanes<kPacked> lanes(walk.lanes, index, column);
+  const Walker<kTask, Pixel, Code, kPacked, kNarrow> walker(walk, lanes, y, x);
   __syncthreads();
-  if (index < walk.layers && column < walk.lanes.columns) walker.run(plans, rows, ring);
+  if (lanes.exist) walker.run(plans, rows, ring);
 }
 
 // Puts the axis to walk first. With one axis, a thread walks a few planes instead, to spread the cost of its start.
@@ -52,11 +60,27 @@ int32_t overlap(const Axis& axis, bool adjoint) {
   return clamp(most, 0, axis.sources(adjoint));
 }
 
+// Strips must fill the device. More of them even out its load and read memory more nearly in order, but each has a
+// start, and reads the ring's rows again.
+int32_t strip_rows(const Walk& walk, int64_t columns, bool is_narrow) {
+  constexpr int kMostWaves = 16;
+  const bool adjoint = is_adjoint(walk.problem.task);
+  const Axis& axis = walk.problem.axes[0];
+  const int32_t rows = axis.results(adjoint), sources = axis.sources(adjoint);
+  const bool starts_cheaply = is_narrow && !adjoint && (walk.ring_rows == 0 || axis.pace(1) == 1);
+  const int least_rows = starts_cheaply ? 4 : 16;
+  const int64_t affordable = lesser(greater(rows, sources) / least_rows, sources / greater(walk.ring_rows * least_rows / 2, 1));
+  const int64_t resident = multiprocessors() * 1024;
+  const int64_t strips = greater(ceil_div(resident, columns), lesser(affordable, ceil_div(kMostWaves * resident, columns)));
+  return ceil_div<int64_t>(rows, greater<int64_t>(strips, ceil_div(rows, kMaxStripRows)));
+}
+
 struct Launch {
   Walk walk;
   int64_t blocks;
   int threads = kMaxThreads;
   size_t shared_bytes;
+  bool is_narrow;
 };
 
 Launch plan(const PoolProblem& given, bool packed, size_t real_bytes) {
@@ -72,14 +96,13 @@ Launch plan(const PoolProblem& given, bool packed, size_t real_bytes) {
   walk.outer_step = outer.step(adjoint) * walk.source_row;
   walk.middle_step = int64_t{middle.step(adjoint)} * inner.sources(adjoint) * problem.channels;
   walk.inner_step = inner.step(adjoint) * problem.channels;
-  walk.lanes = LanePlan(problem.planes, outer.sources(adjoint) * walk.source_row, rows * walk.result_row,
-                        problem.channels, packed);
-  walk.layers = walk.lanes.layers();
+  walk.lanes = LanePlan(problem.planes, problem.channels, outer.sources(adjoint) * walk.source_row,
+                        rows * walk.result_row, packed);
   // Where many neighbours read the same pixels, a block takes a few channels of many pixels, and finds them in its L1.
-  const int64_t group = kGroupBytes / size_of(problem.source_type) / (packed ? kLanes : 1);
-  const bool is_grouped = overlap(inner, adjoint) >= 4 && walk.lanes.columns >= 2 * group;
-  walk.groups = Radix(is_grouped ? ceil_div(walk.lanes.columns, group) : 1);
-  walk.group_columns = Radix(ceil_div(walk.lanes.columns, walk.groups.size()));
+  const int64_t group = kGroupBytes / size_of(problem.source_type) / walk.lanes.channels_at_once;
+  const bool is_grouped = overlap(inner, adjoint) >= 4 && walk.lanes.columns() >= 2 * group;
+  walk.groups = Radix(is_grouped ? ceil_div(walk.lanes.columns(), group) : 1);
+  walk.group_columns = Radix(ceil_div(walk.lanes.columns(), walk.groups.size()));
   walk.inner_results = Radix(inner.results(adjoint));
   walk.middle_results = Radix(middle.results(adjoint));
   // With a stride of 1, most of a thread's loads are its neighbours' too, and too few bytes would be in flight.
@@ -94,13 +117,10 @@ Launch plan(const PoolProblem& given, bool packed, size_t real_bytes) {
   walk.ring_bytes = walk.ring_rows * walk.ring_pitch;
   launch.shared_bytes = walk.ring_rows * entry_bytes * launch.threads;
 
-  // Strips must fill the device. More of them even out its load, but each has a start, and reads the ring's rows again.
-  const int64_t columns = walk.groups.size() * walk.group_columns.size() * inner.results(adjoint) * middle.results(adjoint) * walk.layers;
-  const int64_t resident = multiprocessors() * 1024;
-  const int64_t cheap = lesser(outer.sources(adjoint) / greater(walk.ring_rows * 8, 1),
-                               greater(rows, outer.sources(adjoint)) / 16);
-  const int64_t strips = greater(ceil_div(resident, columns), lesser(cheap, ceil_div(kWaves * resident, columns)));
-  walk.strip_rows = ceil_div<int64_t>(rows, greater<int64_t>(strips, ceil_div(rows, kMaxStripRows)));
+  const int64_t columns = walk.groups.size() * walk.group_columns.size() * inner.results(adjoint) *
+                          middle.results(adjoint) * walk.lanes.layers();
+  launch.is_narrow = problem.rank < 3 && inner.most_sources(adjoint) <= batch_taps(problem.task) && !is_grouped;
+  walk.strip_rows = strip_rows(walk, columns, launch.is_narrow);
   walk.strips = Radix(ceil_div(rows, walk.strip_rows));
   launch.blocks = ceil_div<int64_t>(columns, launch.threads) * walk.strips.size();
   return launch;
@@ -108,11 +128,10 @@ Launch plan(const PoolProblem& given, bool packed, size_t real_bytes) {
 
 template <Task kTask, class Pixel, class Code, bool kPacked>
 void launch(const PoolProblem& problem, cudaStream_t stream) {
-  const auto [walk, blocks, threads, shared_bytes] = plan(problem, kPacked, sizeof(RealOf<Pixel>));
+  const auto [walk, blocks, threads, shared_bytes, is_narrow] = plan(problem, kPacked, sizeof(RealOf<Pixel>));
   auto kernel = walk_kernel<kTask, Pixel, Code, kPacked, false>;
   if constexpr ((sizeof(Pixel) == 2 || sizeof(Pixel) == 4) && sizeof(Code) == 1) {
-    const bool is_narrow = problem.rank < 3 && problem.axes[2].most_sources(is_adjoint(kTask)) <= batch_taps(kTask);
-    if (is_narrow && walk.groups.size() == 1) kernel = walk_kernel<kTask, Pixel, Code, kPacked, true>;
+    if (is_narrow) kernel = walk_kernel<kTask, Pixel, Code, kPacked, true>;
   }
   kernel<<<blocks, threads, shared_bytes, stream>>>(walk);
   check(cudaGetLastError());

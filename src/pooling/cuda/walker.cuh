@@ -15,11 +15,10 @@ struct Walk {
   PoolProblem problem;  // Its axes are the outer, middle and inner one.
   LanePlan lanes;
   Radix strips, group_columns, inner_results, middle_results, groups;
-  int64_t layers;
-  int64_t source_row, result_row;            // In values, along the outer axis.
+  int64_t source_row, result_row;               // In values, along the outer axis.
   int64_t outer_step, middle_step, inner_step;  // In values, from one tap to the next.
   int32_t strip_rows, ring_rows;
-  uint32_t ring_pitch, ring_bytes;  // Of the values. The codes follow, at a quarter of each offset.
+  uint32_t ring_pitch, ring_bytes;  // Of the values. The codes follow them, a byte for each.
   bool prefetch;
 };
 
@@ -40,11 +39,12 @@ __device__ RowPlan<Real> plan_row(const Walk& walk, int32_t result, bool is_firs
   const Axis& axis = walk.problem.axes[0];
   const Span rows = axis.span(result, kAdjoint);
   const int32_t seen = is_first || !walk.ring_rows ? 0 : greater(axis.hull(result - 1, kAdjoint).end - rows.first, 0);
+  const int32_t tap = kAdjoint ? axis.tap(rows.first, result) : axis.tap(result, rows.first);
   return {.source = (rows.first + seen) * walk.source_row,
           .seen = seen,
           .fresh = rows.count - seen,
           .slot = walk.ring_rows ? rows.first % walk.ring_rows * walk.ring_pitch : 0,
-          .tap = !has_codes(kTask) ? 0 : kAdjoint ? axis.tap(rows.first, result) : axis.tap(result, rows.first),
+          .tap = has_codes(kTask) ? tap : 0,
           .row = rows.first + seen,
           .share = kTask == Task::kAverage ? axis.share<Real>(result) : 0};
 }
@@ -86,7 +86,9 @@ class Walker {
       return *reinterpret_cast<uint32_t*>(ring + walk_.ring_bytes + slot / sizeof(Real));
     };
     // Before the end of the ring, the second wraps around to a huge number.
-    auto after = [&](uint32_t slot) { return min(slot + walk_.ring_pitch, slot + walk_.ring_pitch - walk_.ring_bytes); };
+    auto after = [&](uint32_t slot) {
+      return min(slot + walk_.ring_pitch, slot + walk_.ring_pitch - walk_.ring_bytes);
+    };
 
     int64_t result = result_ + results.begin * walk_.result_row;
     JAXOPS_ROLLED
@@ -128,19 +130,23 @@ class Walker {
   __device__ const Axis& middle() const { return walk_.problem.axes[1]; }
   __device__ const Axis& inner() const { return walk_.problem.axes[2]; }
 
-  __device__ uint32_t code(int32_t y_tap, int32_t x_tap) const { return (x_tap * middle().taps + y_tap) * outer().taps; }
+  __device__ uint32_t code(int32_t y_tap, int32_t x_tap) const {
+    return (x_tap * middle().taps + y_tap) * outer().taps;
+  }
   __device__ uint32_t first_code() const { return kTask == Task::kArgMax ? code(y_tap_, x_tap_) : 0; }
 
-  static __device__ int32_t next_tap(const Axis& axis, int32_t tap) { return kAdjoint ? axis.tap_in_next(tap) : tap + 1; }
+  static __device__ int32_t next_tap(const Axis& axis, int32_t tap) {
+    return kAdjoint ? axis.tap_in_next(tap) : tap + 1;
+  }
 
   static __device__ Partial start(uint32_t codes) {
-    const Real neutral = is_maximum(kTask) ? -kInfinity<Real> : 0;
+    const Real neutral = kNeutral<kTask, Real>;
     return {{neutral, neutral, neutral, neutral}, codes};
   }
 
   // Replaces one byte of `word` with a byte of `from`.
   static __device__ void set_byte(uint32_t& word, int byte, uint32_t from, int from_byte) {
-    word = __byte_perm(word, from, 0x3210 + (4 + from_byte - byte << 4 * byte));
+    word = __byte_perm(word, from, 0x3210 + ((4 + from_byte - byte) << 4 * byte));
   }
 
   // A maximum or a plain sum. `codes` has a byte for each lane.
@@ -166,18 +172,22 @@ class Walker {
       Real line_share = 0;
       if constexpr (kTask == Task::kSpread) {
         line_share = outer().template share<Real>(row);
-        if (!kNarrow && walk_.problem.rank == 3) line_share *= middle().template share<Real>(first_y_ + j * middle().period);
+        if (!kNarrow && walk_.problem.rank == 3) {
+          line_share *= middle().template share<Real>(first_y_ + j * middle().period);
+        }
       }
       int32_t x_tap = x_tap_, x = first_x_;
       // With too few taps, the lead batch loads its last again, so that no load waits on a branch.
-      fold_batch(total, lead_taps_, y_tap, x_tap, [&](int i) { return line + (i ? lead_offsets_[i] : 0); },
-                 [&](int i) { return line_share * shares_[i]; });
+      fold_batch(
+          total, lead_taps_, y_tap, x_tap, [&](int i) { return line + (i ? lead_offsets_[i] : 0); },
+          [&](int i) { return line_share * shares_[i]; });
       int64_t at = line + lead_offsets_[kBatch - 1];
       x += (lead_taps_ - 1) * inner().period;
       JAXOPS_ROLLED
       for (int32_t batch = batches_; batch > 0; --batch) {
-        fold_batch(total, kBatch, y_tap, x_tap, [&](int) { return at += walk_.inner_step; },
-                   [&](int) { return line_share * inner().template share<Real>(x += inner().period); });
+        fold_batch(
+            total, kBatch, y_tap, x_tap, [&](int) { return at += walk_.inner_step; },
+            [&](int) { return line_share * inner().template share<Real>(x += inner().period); });
       }
       if (kNarrow) break;
     }
@@ -192,7 +202,9 @@ class Walker {
     for (int i = 0; i < kBatch; ++i) {
       const int64_t offset = offset_of(i);
       pixels[i] = lanes_.load(static_cast<const Pixel*>(walk_.problem.source) + offset);
-      if constexpr (kTask == Task::kScatter) codes[i] = lanes_.load(static_cast<const Code*>(walk_.problem.codes) + offset);
+      if constexpr (kTask == Task::kScatter) {
+        codes[i] = lanes_.load(static_cast<const Code*>(walk_.problem.codes) + offset);
+      }
     }
     for (int i = 0; i < kBatch; ++i) {
       const bool is_new = i == 0 || i < taps;
@@ -205,14 +217,16 @@ class Walker {
           if (is_new) total.values[lane] += values[lane] * share;
         }
       } else if (is_maximum(kTask) || is_new) {
-        combine(total, kTask == Task::kArgMax ? without_negative_zeros(values) : values, code(y_tap, x_tap) * kEveryByte);
+        combine(total, kTask == Task::kArgMax ? without_negative_zeros(values) : values,
+                code(y_tap, x_tap) * kEveryByte);
       }
       if (is_new) x_tap = next_tap(inner(), x_tap);
     }
   }
 
   // Adds the lanes whose code is among the `rows` that start at `first`: those that chose this thread's column.
-  static __device__ void take_chosen(Partial& total, Quad<Real> values, Quad<Code> codes, uint32_t first, uint32_t rows) {
+  static __device__ void take_chosen(Partial& total, Quad<Real> values, Quad<Code> codes, uint32_t first,
+                                     uint32_t rows) {
     for (int i = 0; i < kLanes; ++i) {
       uint32_t tap = codes[i] - first;
       // The same in one instruction.
@@ -252,9 +266,9 @@ class Walker {
 
   const Walk& walk_;
   const Lanes<kPacked> lanes_;
-  int64_t source_, result_;        // Where the column starts, in values.
-  int32_t lines_;                  // Sources along the middle axis.
-  int32_t lead_taps_, batches_;    // Those along the inner axis.
+  int64_t source_, result_;      // Where the column starts, in values.
+  int32_t lines_;                // Sources along the middle axis.
+  int32_t lead_taps_, batches_;  // Those along the inner axis.
   int64_t lead_offsets_[kBatch];
   int32_t first_y_, first_x_;      // The first sources,
   int32_t y_tap_ = 0, x_tap_ = 0;  // and their taps.

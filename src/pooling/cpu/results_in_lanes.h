@@ -4,51 +4,48 @@
 // finds the pixels for neighbouring results side by side.
 #pragma once
 
-#include <span>
-
-#include "pooling/cpu/taps.h"
+#include "pooling/cpu/first_pass.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 
-template <Task kTask, class Pixel>
-class ResultsInLanes {
+template <Task kTask, class Real>
+class ResultsInLanes : public FirstPass<Real> {
  public:
-  using Real = RealOf<Pixel>;
+  explicit ResultsInLanes(const PoolProblem& problem) : FirstPass<Real>(problem), channels_(problem.channels) {}
 
-  explicit ResultsInLanes(const PoolProblem& problem)
-      : problem_(problem), axis_(problem.axes[2]), channels_(problem.channels) {}
+ private:
+  using FirstPass<Real>::problem_, FirstPass<Real>::axis_, FirstPass<Real>::pitch_;
+  static constexpr int kStep = kLanes<Real>;
+  static constexpr bool kAdjoint = is_adjoint(kTask);
 
-  int64_t start(const Tile& tile) {
+  int64_t plan(const Tile& tile) override {
     if (std::exchange(results_, tile.results[2]) == tile.results[2]) return pitch_;
     sources_ = tile.sources[2];
     padded_rows_ = 0;
-    picks_.clear();
+    shifts_.clear();
     axis_.is_adaptive || (kAdjoint && axis_.pace(1) > 1) ? plan_by_spans() : plan_by_stride();
     table_.code_step = problem_.code_step(2);
     const bool is_even = axis_.even_share != 0;
-    table_.taps = {{0, static_cast<int32_t>(shifts_.size()), 0, is_even ? axis_.share<Real>(0) : 1}};
+    auto share = [&](int32_t window) { return axis_.template share<Real>(window); };
+    table_.taps.assign(1, {0, static_cast<int32_t>(shifts_.size()), 0, is_even ? share(0) : 1});
 
-    auto for_each_value = [&](Range positions, auto& values, auto value_at) {
-      values.clear();
-      for (int32_t i = positions.begin; i < positions.end; ++i) values.insert(values.end(), channels_, value_at(i));
+    auto tabulate = [&](auto& values, Range positions, auto value_at) {
+      values.resize(positions.size() * channels_);
+      for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = value_at(positions.begin + i / channels_);
     };
-    auto share = [&](int32_t window) { return axis_.share<Real>(window); };
-    if (kTask == Task::kSpread) for_each_value(sources_, shares_, share);
-    if (kTask == Task::kAverage && !is_even) for_each_value(results_, shares_, share);
+    if (kTask == Task::kSpread) tabulate(shares_, sources_, share);
+    if (kTask == Task::kAverage && !is_even) tabulate(shares_, results_, share);
     if (kTask == Task::kArgMax) {
       Range padded{results_.begin, results_.begin};
       while (padded.end < results_.end && axis_.start(padded.end) < 0) ++padded.end;
-      for_each_value(padded, least_codes_,
-                     [&](int32_t i) { return axis_.tap(i, axis_.span(i, false).first) * table_.code_step; });
+      tabulate(least_codes_, padded, [&](int32_t i) { return axis_.tap(i, axis_.span(i, false).first) * table_.code_step; });
     }
-    return pitch_;
+    return round_up<int64_t>(entries_ * channels_, kStep);
   }
 
-  void operator()(std::span<const Pixel* const> rows, Coded<Real> to) {
-    const int64_t count = rows.size(), plane = count * pitch_;
-    const int64_t row_bytes = axis_.sources(kAdjoint) * channels_ * sizeof(Pixel);
-    Prefetcher prefetcher(reinterpret_cast<uintptr_t>(rows.back()) + row_bytes,
-                          sources_.size() * channels_ * sizeof(Pixel), row_bytes, count);
+  void fold(RowList rows, Coded<Real> to) override {
+    const int64_t count = rows.size(), plane = count * pitch_, row_bytes = this->row_bytes_;
+    auto prefetcher = Prefetcher(row_bytes, sources_.size() * this->pixel_bytes_, row_bytes, count).from(rows.back());
     prefetcher.spread_over(2 * count);  // Half here, and half while folding.
     copy_lines(rows, prefetcher);
     const Real* staged = planes_ ? deal(count) : lines_;
@@ -61,14 +58,12 @@ class ResultsInLanes {
 
     for (int64_t row = 0; row < plane; row += pitch_) {
       // Padding ties with a window of -inf alone.
-      for (size_t i = 0; i < least_codes_.size(); ++i) to.codes[row + i] = greater(to.codes[row + i], least_codes_[i]);
+      for (size_t i = 0; kTask == Task::kArgMax && i < least_codes_.size(); ++i) {
+        to.codes[row + i] = greater(to.codes[row + i], least_codes_[i]);
+      }
       for (size_t i = 0; kTask == Task::kAverage && i < shares_.size(); ++i) to.values[row + i] *= shares_[i];
     }
   }
-
- private:
-  static constexpr int kStep = kLanes<Real>;
-  static constexpr bool kAdjoint = is_adjoint(kTask);
 
   struct Shift {
     int32_t plane, pixels;
@@ -78,20 +73,19 @@ class ResultsInLanes {
   void plan_by_stride() {
     const int32_t stride = axis_.pace(1), reach = (axis_.taps - 1) * axis_.dilation;
     lead_ = sources_.begin - (kAdjoint ? results_.begin + axis_.low - reach : axis_.start(results_.begin));
-    shifts_.clear();
     for (int32_t tap = 0; tap < axis_.taps; ++tap) {
       shifts_.push_back({tap % axis_.tap_period, tap / axis_.tap_period * axis_.period});
     }
     entries_ = results_.size() + shifts_.back().pixels;
-    pitch_ = round_up<int64_t>(entries_ * channels_, kStep);
     is_split_ = stride == 2 && channels_ == 1 && axis_.dilation == 1;
     planes_ = stride == 1 || is_split_ ? 0 : lesser(axis_.taps, axis_.tap_period);
-    line_pitch_ = pitch_;
+    line_pitch_ = round_up<int64_t>(entries_ * channels_, kStep);
     if (!planes_) return;
     const int32_t blank = greater((results_.size() - 1) * stride + reach + 1, lead_ + sources_.size());
     line_pitch_ = (blank + 1) * channels_;
-    for (int32_t plane = 0; plane < planes_; ++plane) {
-      for (int32_t i = 0; i < entries_; ++i) picks_.push_back(lesser(i * stride + plane * axis_.dilation, blank) * channels_);
+    picks_.resize(planes_ * entries_);
+    for (int64_t i = 0; i < std::ssize(picks_); ++i) {
+      picks_[i] = lesser<int64_t>(i % entries_ * stride + i / entries_ * axis_.dilation, blank) * channels_;
     }
   }
 
@@ -99,11 +93,9 @@ class ResultsInLanes {
   void plan_by_spans() {
     lead_ = 0;
     entries_ = results_.size();
-    pitch_ = round_up<int64_t>(entries_ * channels_, kStep);
     const int32_t blank = sources_.size();
     line_pitch_ = (blank + 1) * channels_;
     planes_ = axis_.most_sources(kAdjoint);
-    shifts_.clear();
     for (int32_t tap = 0; tap < planes_; ++tap) shifts_.push_back({tap, 0});
     picks_.resize(planes_ * entries_);
     for (int32_t i = 0; i < entries_; ++i) {
@@ -116,7 +108,7 @@ class ResultsInLanes {
   }
 
   // With a line to spare, which taps past the last row's results read.
-  void copy_lines(std::span<const Pixel* const> rows, Prefetcher& prefetcher) {
+  void copy_lines(RowList rows, Prefetcher& prefetcher) {
     if (padded_rows_ <= std::ssize(rows)) {
       padded_rows_ = rows.size() + 1;
       const int64_t size = padded_rows_ * line_pitch_ + kStep;
@@ -127,19 +119,27 @@ class ResultsInLanes {
     const int64_t count = sources_.size() * channels_, pitch = line_pitch_;
     Real* firsts = !is_split_ ? lines_ + lead_ * channels_ : (lead_ % 2 ? odd_lines_ : lines_) + lead_ / 2;
     Real* seconds = (lead_ % 2 ? lines_ : odd_lines_) + (lead_ + 1) / 2;
-    for (size_t i = 0; i < rows.size(); ++i) {
-      prefetcher.step();
-      is_split_ ? split(rows[i], count, firsts + i * pitch, seconds + i * pitch) : copy(rows[i], count, firsts + i * pitch);
-    }
+    visit_source<kTask, Real>(problem_, [&]<class Pixel>(Pixel) {
+      for (size_t i = 0; i < rows.size(); ++i) {
+        prefetcher.step();
+        const Pixel* row = reinterpret_cast<const Pixel*>(rows[i]);
+        !kAdjoint && is_split_ ? split(row, count, firsts + i * pitch, seconds + i * pitch) : copy(row, count, firsts + i * pitch);
+      }
+    });
   }
 
+  template <class Pixel>
   void copy(const Pixel* row, int64_t count, Real* line) const {
     const Real* shares = shares_.data();
     for_each_vector<kStep>(
-        count, [&](int64_t i) { store(line + i, load_pixels<Real>(row + i) * (kAdjoint ? load(shares + i) : splat<Real>(1))); },
+        count,
+        [&](int64_t i) {
+          store(line + i, load_pixels<Real>(row + i) * (kAdjoint ? load(shares + i) : splat<Real>(1)));
+        },
         [&](int64_t i) { line[i] = to_real<Real>(row[i]) * (kAdjoint ? shares[i] : 1); });
   }
 
+  template <class Pixel>
   static void split(const Pixel* row, int64_t count, Real* firsts, Real* seconds) {
     for_each_vector<kStep>(
         count / 2,
@@ -158,7 +158,7 @@ class ResultsInLanes {
     Real* __restrict planes = plane_buffer_.resize(planes_ * plane + pitch_, false).values;
     const int64_t channels = channels_, entries = entries_;
     for (int32_t p = 0; p < planes_; ++p) {
-      const int32_t* picks = picks_.data() + p * entries;
+      const int64_t* picks = picks_.data() + p * entries;
       for (int64_t row = 0; row < rows; ++row) {
         const Real* line = lines + row * line_pitch_;
         Real* to = planes + p * plane + row * pitch_;
@@ -174,15 +174,14 @@ class ResultsInLanes {
     return planes;
   }
 
-  const PoolProblem& problem_;
-  const Axis& axis_;
-  const int32_t channels_;
+  const int64_t channels_;
   Range results_ = {}, sources_;
   int32_t lead_;                // Pixels of padding at the start of a line.
-  int32_t planes_, entries_;    // No planes means that the taps read the lines.
-  int64_t line_pitch_, pitch_;  // In values. The second is of the planes and the results.
+  int32_t planes_;              // None means that the taps read the lines.
+  int64_t entries_;             // Pixels in a row of a plane.
+  int64_t line_pitch_;          // In values. The planes have the pitch of the results.
   std::vector<Shift> shifts_;   // Where each tap reads.
-  std::vector<int32_t> picks_;  // For each entry of each plane, an offset in the line.
+  std::vector<int64_t> picks_;  // For each entry of each plane, an offset in the line.
   std::vector<Real> shares_;    // For each value, of the sources or of the results.
   std::vector<CodeOf<Real>> least_codes_;
   TapTable<kTask, Real> table_;
