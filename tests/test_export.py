@@ -66,12 +66,12 @@ def test_images_get_plain_jax_on_other_platforms(platform):
 
 def pooling_steps(x, **options):
     def loss(x):
-        x = jaxops.conv(x, np.ones((2, 2, 3, 4), np.float32), strides=2, padding="SAME")
         x = jaxops.avg_pool(jaxops.max_pool(x, 3, 2, "SAME", relu=True, **options), 2, 2, "SAME_LOWER", False, **options)
         return jaxops.adaptive_avg_pool(x, (3, 1), **options).sum()
 
     best, indices = jaxops.max_pool(x, 3, 2, 1, ceil_mode=True, return_indices=True, **options)
     return (
+        jaxops.conv(x, np.ones((2, 2, 3, 4), np.float32), strides=2, padding="SAME"),
         jaxops.max_unpool(best, indices, x.shape[1:3], **options),
         jaxops.adaptive_max_pool(x, (4, 3), return_indices=True, **options),
         jax.grad(loss)(x),

@@ -20,7 +20,7 @@ def code_dtype(window: Window) -> np.dtype[Any]:
 def maximum(x: jax.Array, window: Window, relu: bool) -> jax.Array:
     def larger(a: jax.Array, b: jax.Array) -> jax.Array:
         # On CPU, XLA hands long windows of lax.max to a library that drops NaNs.
-        return jnp.where((a > b) | (a != a), a, b)
+        return lax.select((a > b) | (a != a), a, b)
 
     (best,) = _reduce([x], [_lowest(x.dtype)], larger, dict(enumerate(window.axes)))
     return _rectify(best) if relu else best
@@ -31,8 +31,8 @@ def argmax(x: jax.Array, window: Window, relu: bool) -> list[jax.Array]:
 
     def earlier_best(a: Sequence[jax.Array], b: Sequence[jax.Array]) -> tuple[jax.Array, ...]:
         a_nan, b_nan = a[0] != a[0], b[0] != b[0]
-        wins = jnp.where((a[0] == b[0]) | (a_nan & b_nan), a[1] < b[1], (a[0] > b[0]) | a_nan)
-        return tuple(jnp.where(wins, one, other) for one, other in zip(a, b, strict=True))
+        wins = lax.select((a[0] == b[0]) | (a_nan & b_nan), a[1] < b[1], (a[0] > b[0]) | a_nan)
+        return tuple(lax.select(wins, one, other) for one, other in zip(a, b, strict=True))
 
     best, codes = x, jnp.zeros_like(x, np.int32)
     for i, axis in reversed(list(enumerate(window.axes))):
@@ -119,10 +119,15 @@ def _taps_within(axis: Axis, low: int, high: int) -> tuple[jax.Array, jax.Array]
     return firsts, -((firsts - jnp.minimum(ends, high)) // axis.dilation)
 
 
+def _high_padding(axis: Axis) -> int:
+    # With symbolic sizes, only an exact fit lets JAX see how many windows there are.
+    return axis.overhang if jax.export.is_symbolic_dim(axis.overhang) else max(axis.overhang, 0)
+
+
 def _reduce(
     operands: Sequence[jax.Array], neutrals: Sequence[Any], combine: Any, axes: dict[int, Axis]
 ) -> Sequence[jax.Array]:
-    """Combines each window along the given axes."""
+    """Combines each window along the given axes. With symbolic sizes, `combine` cannot call `jnp.where`."""
     neutrals = [np.array(neutral, x.dtype) for x, neutral in zip(operands, neutrals, strict=True)]
     slides = [Axis(size, size, 1) for size in operands[0].shape]
     for i, axis in axes.items():
@@ -140,7 +145,7 @@ def _reduce(
         combine,
         window_dimensions=[axis.taps for axis in slides],
         window_strides=[axis.stride for axis in slides],
-        padding=[(axis.low, jax.core.max_dim(axis.overhang, 0)) for axis in slides],
+        padding=[(axis.low, _high_padding(axis)) for axis in slides],
         window_dilation=[axis.dilation for axis in slides],
     )
     return jax.tree.leaves(results)

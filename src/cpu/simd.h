@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #ifdef __SSE2__
@@ -54,7 +55,10 @@ template <int kStep, class Wide, class Narrow>
     for (int64_t i = 0; i + kStep < count; i += kStep) vector(i);
     vector(count - kStep);
   } else {
-    for (int i = 0; i < static_cast<int>(count); ++i) scalar(i);
+    for (int64_t i = 0; i < count; ++i) {
+      asm("" : "+r"(i));  // Keeps the compiler from vectorizing so short a loop, or calling memcpy for it.
+      scalar(i);
+    }
   }
 }
 
@@ -67,25 +71,41 @@ inline Vector<int16_t> with_sign_of(Vector<int16_t> x, Vector<int16_t> sign) {
 #endif
 }
 
-inline Vector<int16_t> maximum(Vector<int16_t> a, Vector<int16_t> b) { return a > b ? a : b; }
+// The greater of each pair of lanes. For floats or doubles it is b if either is NaN, and GCC does not find that itself.
+template <class V>
+inline V greater_or_second(V a, V b) {
+  [[maybe_unused]] constexpr bool kFloat = sizeof(a[0]) == 4, kDouble = sizeof(a[0]) == 8;
+#if defined(__AVX512F__)
+  if constexpr (kFloat) return _mm512_maskz_max_ps(-1, a, b);
+  if constexpr (kDouble) return _mm512_maskz_max_pd(-1, a, b);
+#elif defined(__AVX2__)
+  if constexpr (kFloat) return _mm256_max_ps(a, b);
+  if constexpr (kDouble) return _mm256_max_pd(a, b);
+#elif defined(__SSE2__)
+  if constexpr (kFloat) return _mm_max_ps(a, b);
+  if constexpr (kDouble) return _mm_max_pd(a, b);
+#endif
+  return a > b ? a : b;
+}
 
-// The greater of each pair of floats or doubles, or NaN if either is.
+// All ones, which is a NaN too, where either is NaN.
+template <class V>
+inline auto unordered(V a, V b) -> decltype(a < b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (sizeof(a[0]) == 4) return decltype(a < b)(_mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+#endif
+  return (a != a) | (b != b);
+}
+
+// The greatest of each lane's values, or NaN if any is. Three cost less than two calls.
 template <class V>
 inline V maximum(V a, V b) {
-  [[maybe_unused]] constexpr bool kFloat = sizeof(a[0]) == 4;
-  // These instructions give b if either is NaN. GCC does not find them itself.
-#if defined(__AVX512F__)
-  const V larger =
-      kFloat ? V(_mm512_maskz_max_ps(-1, __m512(a), __m512(b))) : V(_mm512_maskz_max_pd(-1, __m512d(a), __m512d(b)));
-#elif defined(__AVX2__)
-  const V larger = kFloat ? V(_mm256_max_ps(__m256(a), __m256(b))) : V(_mm256_max_pd(__m256d(a), __m256d(b)));
-#elif defined(__SSE2__)
-  const V larger = kFloat ? V(_mm_max_ps(__m128(a), __m128(b))) : V(_mm_max_pd(__m128d(a), __m128d(b)));
-#else
-  const V larger = a > b ? a : b;
-#endif
-  const auto is_nan = a != a;  // All ones, which is a NaN too.
-  return V(decltype(is_nan)(larger) | is_nan);
+  return V(decltype(a < b)(greater_or_second(a, b)) | (a != a));
+}
+
+template <class V>
+inline V maximum(V a, V b, V c) {
+  return V(decltype(a < b)(greater_or_second(greater_or_second(a, b), c)) | unordered(a, b));
 }
 
 // Takes the lanes where `value` is NaN or at least `best`, with their `tag`.
@@ -102,6 +122,24 @@ inline void keep_greater(V value, Tags tag, V& best, Tags& best_tag) {
   const auto wins = (value >= best) | (value != value);
   best = wins ? value : best;
   best_tag = wins ? tag : best_tag;
+}
+
+// Of bytes, to 16-bit integers.
+template <class Wide, class Byte>
+inline Vector<Wide> load_widened(const Byte* unaligned) {
+  static_assert(sizeof(Wide) == 2 && sizeof(Byte) == 1);
+#if defined(__AVX512F__)
+  const __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(unaligned));
+  return Vector<Wide>(std::is_signed_v<Byte> ? _mm512_cvtepi8_epi16(bytes) : _mm512_cvtepu8_epi16(bytes));
+#elif defined(__AVX2__)
+  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(unaligned));
+  return Vector<Wide>(std::is_signed_v<Byte> ? _mm256_cvtepi8_epi16(bytes) : _mm256_cvtepu8_epi16(bytes));
+#else
+  typedef Byte Bytes __attribute__((vector_size(kLanes<Wide>)));
+  Bytes bytes;
+  __builtin_memcpy(&bytes, unaligned, sizeof(bytes));
+  return __builtin_convertvector(bytes, Vector<Wide>);
+#endif
 }
 
 // Stores the low bytes of each of a vector's integers.

@@ -83,12 +83,13 @@ struct Axis {
             .tap_period = stride / std::gcd(stride, dilation)};
   }
 
-  // One window over everything.
-  static Axis whole(int32_t cells) { return fixed(cells, 1, cells, cells, 1, 0, {0, cells}); }
+  static Axis end_to_end(int32_t windows, int32_t taps) {
+    return fixed(windows * taps, windows, taps, taps, 1, 0, {0, windows * taps});
+  }
 
   // Window i runs from floor(i * cells / windows) to ceil((i + 1) * cells / windows).
   static Axis adaptive(int32_t cells, int32_t windows) {
-    Axis axis = whole(cells);
+    Axis axis = end_to_end(1, cells);
     axis.windows = windows;
     axis.taps = (int64_t{cells} + 2 * int64_t{windows} - 2) / windows;
     axis.even_share = 0;
@@ -98,6 +99,9 @@ struct Axis {
     return axis;
   }
 
+  bool is_end_to_end() const {
+    return !is_adaptive && low == 0 && reach == cells && dilation == 1 && int64_t{windows} * taps == cells;
+  }
   bool is_identity() const { return taps == 1 && windows == cells && low == 0 && reach == cells; }
 
   // Both count padding. The windows are the same seen from either end, so one formula serves for both.

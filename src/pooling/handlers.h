@@ -84,7 +84,7 @@ inline PoolProblem unpack_pool(const Buffers& buffers, const PoolOptions& option
   problem.channels = input.back();
   simplify(axes, problem.planes, problem.channels);
   problem.rank = axes.size();
-  axes.insert(axes.begin(), 3 - axes.size(), Axis::whole(1));
+  axes.insert(axes.begin(), 3 - axes.size(), Axis::end_to_end(1, 1));
   std::copy(axes.begin(), axes.end(), problem.axes);
 
   problem.source = source.untyped_data();

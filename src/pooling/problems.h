@@ -43,6 +43,20 @@ struct PoolProblem {
   JAXOPS_SHARED int64_t cells() const { return int64_t{axes[0].cells} * axes[1].cells * axes[2].cells; }
   JAXOPS_SHARED int64_t windows() const { return int64_t{axes[0].windows} * axes[1].windows * axes[2].windows; }
 
+  // Where the first axis's windows lie end to end, it can be cut into planes at any of them. This gives each plane at
+  // most `wanted` of them, unless no number near that divides them all.
+  PoolProblem regrouped(int32_t wanted) const {
+    PoolProblem problem = *this;
+    Axis& axis = problem.axes[3 - rank];
+    const int64_t all = planes * axis.windows;
+    int32_t windows = lesser<int64_t>(wanted, all);
+    while (axis.is_end_to_end() && all % windows && windows > wanted / 8) --windows;
+    if (!axis.is_end_to_end() || all % windows) return problem;
+    problem.planes = all / windows;
+    axis = Axis::end_to_end(windows, axis.taps);
+    return problem;
+  }
+
   // What a tap along an axis adds to a code.
   int32_t code_step(int axis) const { return (axis > 0 ? axes[0].taps : 1) * (axis > 1 ? axes[1].taps : 1); }
 };
@@ -72,10 +86,10 @@ void visit_pooled(PixelType type, Visit visit) {
 template <auto kValue>
 using Constant = std::integral_constant<decltype(kValue), kValue>;
 
-// Calls `visit` with `task` as a constant. It must be among kTasks.
-template <Task... kTasks, class Visit>
-void visit_task(Task task, Visit visit) {
-  ((task == kTasks ? visit(Constant<kTasks>{}) : void()), ...);
+// Calls `visit` with `value` as a constant. It must be among kValues.
+template <auto... kValues, class Value, class Visit>
+void visit_constant(Value value, Visit visit) {
+  ((value == kValues ? visit(Constant<kValues>{}) : void()), ...);
 }
 
 // Writes each value at its index among zeros, and the last of those that share one. The adjoint reads them back.

@@ -166,10 +166,10 @@ double footprint(const PoolProblem& problem, const Tiling::Sizes& results, const
 
 void fold(const PoolProblem& given, const Threads& threads) {
   using enum Tiling::Cut;
-  const PoolProblem problem = with_planes_joined(given);
+  const PoolProblem problem = with_convenient_planes(given);
   const Tiling tiling(problem, threads, {kPlanes, kDepth, kHeight, kWidth, kChannels}, kCachedValues,
                       std::bind_front(footprint, problem));
-  visit_task<Task::kMax, Task::kArgMax, Task::kAverage, Task::kSpread>(problem.task, [&]<Task kTask>(Constant<kTask>) {
+  visit_constant<Task::kMax, Task::kArgMax, Task::kAverage, Task::kSpread>(problem.task, [&]<Task kTask>(Constant<kTask>) {
     if constexpr (is_maximum(kTask)) {
       const bool fills_keys = size_of(problem.source_type) <= 2 && problem.channels >= kLanes<Key>;
       if (fills_keys && !problem.wide_codes) return tiling.run<Folder<kTask, Key>>(threads);

@@ -20,10 +20,7 @@ inline constexpr bool kComputesIn = std::is_same_v<Real, Key> ? sizeof(Pixel) <=
 template <class Pixel>
 inline Vector<Key> load_keys(const Pixel* pixels) {
   if constexpr (sizeof(Pixel) == 1) {
-    Key keys[kLanes<Key>];
-#pragma GCC unroll 1  // Unrolled, the loop would not be vectorized.
-    for (int i = 0; i < kLanes<Key>; ++i) keys[i] = pixels[i];
-    return load(keys);
+    return load_widened<Key>(pixels);
   } else {
     constexpr Key kInfinityBits = std::is_same_v<Pixel, Float16> ? 0x7c00 : 0x7f80;
     const Vector<Key> bits = load(reinterpret_cast<const Key*>(pixels)), magnitude = bits & 0x7fff;

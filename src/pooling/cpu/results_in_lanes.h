@@ -83,9 +83,10 @@ class ResultsInLanes : public FirstPass<Real> {
     if (!planes_) return;
     const int32_t blank = greater((results_.size() - 1) * stride + reach + 1, lead_ + sources_.size());
     line_pitch_ = (blank + 1) * channels_;
+    if (const std::pair shape(entries_, blank); std::exchange(picked_for_, shape) == shape) return;
     picks_.resize(planes_ * entries_);
-    for (int64_t i = 0; i < std::ssize(picks_); ++i) {
-      picks_[i] = lesser<int64_t>(i % entries_ * stride + i / entries_ * axis_.dilation, blank) * channels_;
+    for (int64_t plane = 0, *pick = picks_.data(); plane < planes_; ++plane) {
+      for (int64_t i = 0; i < entries_; ++i) *pick++ = lesser<int64_t>(i * stride + plane * axis_.dilation, blank) * channels_;
     }
   }
 
@@ -182,6 +183,7 @@ class ResultsInLanes : public FirstPass<Real> {
   int64_t line_pitch_;          // In values. The planes have the pitch of the results.
   std::vector<Shift> shifts_;   // Where each tap reads.
   std::vector<int64_t> picks_;  // For each entry of each plane, an offset in the line.
+  std::pair<int64_t, int32_t> picked_for_ = {};  // With a fixed stride, tiles of one size share those.
   std::vector<Real> shares_;    // For each value, of the sources or of the results.
   std::vector<CodeOf<Real>> least_codes_;
   TapTable<kTask, Real> table_;

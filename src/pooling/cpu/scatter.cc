@@ -64,7 +64,7 @@ class Scatterer : public TileWorker {
 
 void scatter(const PoolProblem& given, const Threads& threads) {
   using enum Tiling::Cut;
-  const PoolProblem problem = with_planes_joined(given);
+  const PoolProblem problem = with_convenient_planes(given);
   const auto first_axis = static_cast<Tiling::Cut>(3 - problem.rank);
   // Sums that go straight into the result a row at a time need no room in the cache.
   const double cached_values = problem.rank == 1 ? 8 * 1024 : size_of(problem.source_type) >= 4 ? 1 << 22 : 100 * 1024;

@@ -79,10 +79,15 @@ template <int kVectors, Source kSource, Task kTask, class Real, class Pixel>
   [[maybe_unused]] const int64_t weight_step = table.step;
   int64_t next = last;
 
-  auto add = [&](int32_t tap, auto is_start) __attribute__((always_inline)) {
+  // Taps must be taken from the last to the first. That also lets the first of several maxima or NaNs stay.
+  auto take = [&](int32_t tap) __attribute__((always_inline)) {
     const int64_t offset = at + (kSource == Source::kStaged ? offsets[tap] : next);
     next -= step;
     if (kSource == Source::kRing && next < 0) next += ring;
+    return offset;
+  };
+  auto add = [&](int32_t tap, auto is_start) __attribute__((always_inline)) {
+    const int64_t offset = take(tap);
 #pragma GCC unroll 8
     for (int i = 0; i < kVectors; ++i) {
       Vector<Real> value = load_values<Real>(from.values + offset + i * kStep);
@@ -101,10 +106,18 @@ template <int kVectors, Source kSource, Task kTask, class Real, class Pixel>
     }
     own_code -= code_step;
   };
-  // From the last tap to the first, so that the first of several maxima or NaNs stays.
   if (!is_adjoint(kTask) || taps.count) add(taps.count - 1, std::true_type{});
+  int32_t tap = taps.count - 2;
 #pragma GCC unroll 1
-  for (int32_t tap = taps.count - 2; tap >= 0; --tap) add(tap, std::false_type{});
+  for (; kTask == Task::kMax && tap > 0; tap -= 2) {
+    const Pixel *a = from.values + take(tap), *b = from.values + take(tap - 1);
+#pragma GCC unroll 8
+    for (int i = 0; i < kVectors; ++i) {
+      totals[i] = maximum(load_values<Real>(a + i * kStep), load_values<Real>(b + i * kStep), totals[i]);
+    }
+  }
+#pragma GCC unroll 1
+  for (; tap >= 0; --tap) add(tap, std::false_type{});
 
 #pragma GCC unroll 8
   for (int i = 0; i < kVectors; ++i) {

@@ -27,18 +27,12 @@ struct TileWorker {
   virtual void operator()(const Tile& tile) = 0;
 };
 
-// Where a plane's windows lie end to end, as in global pooling, several planes can form one row.
-inline PoolProblem with_planes_joined(PoolProblem problem) {
-  constexpr int64_t kMaxCells = 1 << 16;
-  Axis& axis = problem.axes[2];
-  const bool is_tiled = !axis.is_adaptive && axis.low == 0 && axis.reach == axis.cells && axis.dilation == 1 &&
-                        int64_t{axis.windows} * axis.taps == axis.cells && axis.pace(1) == axis.taps;
-  if (problem.rank > 1 || !is_tiled) return problem;
-  int32_t joined = clamp<int64_t>(kMaxCells / axis.cells, 1, lesser<int64_t>(256, problem.planes));
-  while (problem.planes % joined) --joined;
-  axis = Axis::fixed(axis.cells * joined, axis.windows * joined, axis.taps, axis.taps, 1, 0, {0, axis.cells * joined});
-  problem.planes /= joined;
-  return problem;
+// Where it can, gives planes a size at which their tables serve many tiles, and their rows fill many vectors.
+inline PoolProblem with_convenient_planes(const PoolProblem& problem) {
+  constexpr int64_t kPlaneValues = 16384, kMostWindows = 1024;
+  const int32_t windows = problem.axes[3 - problem.rank].windows;
+  const int64_t wanted = clamp<int64_t>(kPlaneValues * windows / (problem.cells() * problem.channels), 1, kMostWindows);
+  return problem.rank == 1 || wanted > windows ? problem.regrouped(wanted) : problem;
 }
 
 class Tiling {
@@ -53,6 +47,10 @@ class Tiling {
          Footprint footprint)
       : problem_(problem), adjoint_(is_adjoint(problem.task)) {
     for (int i = 0; i < 3; ++i) units_[i] = problem.axes[i].results(adjoint_);
+    // The more arithmetic a value takes, the less its fetching matters.
+    double steps = 0;
+    for (int i = 3 - problem.rank; i < 3; ++i) steps += 1.0 * problem.axes[i].taps * problem.axes[i].windows / problem.axes[i].cells;
+    run_cost_ = kRunCost / greater(steps / 4, 1.0);
     units_[kPlanes] = problem.planes;
     units_[kChannels] = greater<int64_t>(1, problem.channels / kChannelUnit);
 
@@ -63,7 +61,7 @@ class Tiling {
       is_too_large &= size(parts_) > max_footprint;
       if (!is_too_large && count() >= wanted) break;
       Counts best = parts_;
-      double least = cost(parts_) * kMaxCostGrowth;
+      double least = cost(parts_) * (count() < lesser<double>(wanted, 2 * threads.count) ? 1.9 : kMaxCostGrowth);
       for (Cut cut : cuts) {
         Counts finer = parts_;
         finer[cut] = lesser(2 * finer[cut], units_[cut]);
@@ -161,11 +159,12 @@ class Tiling {
       is_contiguous &= parts[cut] == 1;
       total *= sizes[cut] * parts[cut];
     }
-    return total * (1 + kRunCost / run);
+    return total * (1 + run_cost_ / run);
   }
 
   const PoolProblem& problem_;
   const bool adjoint_;
+  double run_cost_;
   Counts units_, parts_ = {1, 1, 1, 1, 1};
 };
 

@@ -8,7 +8,7 @@ namespace jaxops::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kMinTaps = 16, kMostTapsEach = 2048;
+constexpr int kMinTaps = 16;
 constexpr int kTapsInFlight = 4;
 
 struct Plan {
@@ -59,6 +59,7 @@ __global__ void __launch_bounds__(kThreads) long_windows_kernel(const __grid_con
   const int64_t step = axis.dilation * problem.channels;
   const Pixel* at = static_cast<const Pixel*>(problem.source) + lanes.source_start + span.first * problem.channels;
   at += sharer * step;
+  [[maybe_unused]] double sums[kLanes] = {};  // So that a long average stays accurate.
   JAXOPS_ROLLED
   for (int32_t first = sharer; lanes.exist && first < span.count; first += kTapsInFlight * sharers) {
     // Past the last tap it reads that one again, so that no load waits on a branch.
@@ -73,7 +74,12 @@ __global__ void __launch_bounds__(kThreads) long_windows_kernel(const __grid_con
         total.template add<true>({to_reals<Real>(pixels[i]), {code, code, code, code}});
       }
     }
+    for (int i = 0; kTask == Task::kAverage && i < kLanes; ++i) {
+      sums[i] += total.values[i];
+      total.values[i] = 0;
+    }
   }
+  for (int i = 0; kTask == Task::kAverage && i < kLanes; ++i) total.values[i] = sums[i];
 
   __shared__ Quad<Real> values[kThreads];
   __shared__ Quad<uint32_t> codes[kTask == Task::kArgMax ? kThreads : 1];
@@ -113,12 +119,12 @@ void launch(const PoolProblem& problem, cudaStream_t stream) {
   const int64_t groups = ceil_div<int64_t>(lanes.columns(), columns);
   const int64_t teams = groups * axis.windows * lanes.layers();
 
-  // Threads share a window until they fill the device, a warp reads neighbouring values, and each sum is accurate.
+  // Threads share a window until they fill the device, and until a warp reads neighbouring values.
   const int64_t resident = multiprocessors() * 2048;
   int sharers = 1;
   for (; 2 * sharers * columns <= kThreads && 2 * sharers * kTapsInFlight <= axis.taps; sharers *= 2) {
     const bool is_scattered = sharers * columns < line && sharers < axis.pace(1);
-    if (!is_scattered && teams * sharers * columns >= resident && axis.taps / sharers <= kMostTapsEach) break;
+    if (!is_scattered && teams * sharers * columns >= resident) break;
   }
   const Plan plan{problem, lanes, std::countr_zero<uint32_t>(columns), std::countr_zero<uint32_t>(sharers), Radix(axis.windows), Radix(groups)};
   const int64_t blocks = ceil_div<int64_t>(teams * sharers * columns, kThreads);
@@ -133,7 +139,7 @@ bool has_long_windows(const PoolProblem& problem) {
 }
 
 void pool_long_windows(const PoolProblem& problem, cudaStream_t stream) {
-  visit_task<Task::kMax, Task::kArgMax, Task::kAverage>(problem.task, [&]<Task kTask>(Constant<kTask>) {
+  visit_constant<Task::kMax, Task::kArgMax, Task::kAverage>(problem.task, [&]<Task kTask>(Constant<kTask>) {
     visit_lanes<kTask>(problem, [&]<class Pixel, bool kPacked>(Pixel, Constant<kPacked>) {
       launch<kTask, Pixel, kPacked>(problem, stream);
     });

@@ -7,7 +7,7 @@ namespace jaxops::cuda {
 namespace {
 
 constexpr int kThreads = 256, kPerThread = 4;
-#define kTableEntries (int64_t(getenv("TE") ? atoi(getenv("TE")) : 4) << 20)
+constexpr int64_t kTableEntries = 4 << 20;
 constexpr int32_t kNobody = -1;
 
 // An array of (planes, positions, channels), and the other array, whose positions its entries name.

@@ -11,11 +11,11 @@ constexpr int kGroupBytes = 512;
 constexpr size_t kMaxRingBytes = 44 * 1024;
 
 // As many blocks as fit a multiprocessor without spilling registers.
-template <class Pixel, bool kNarrow>
-constexpr int kMinBlocks = sizeof(Pixel) == 8 ? 4 : 6 + 2 * kNarrow;
+template <class Pixel, Shape kShape>
+constexpr int kMinBlocks = sizeof(Pixel) == 8 ? 4 : 6 + 2 * (kShape != Shape::kAny);
 
-template <Task kTask, class Pixel, class Code, bool kPacked, bool kNarrow>
-__global__ void __launch_bounds__(kMaxThreads, kMinBlocks<Pixel, kNarrow>) walk_kernel(const __grid_constant__ Walk walk) {
+template <Task kTask, class Pixel, class Code, bool kPacked, Shape kShape>
+__global__ void __launch_bounds__(kMaxThreads, kMinBlocks<Pixel, kShape>) walk_kernel(const __grid_constant__ Walk walk) {
   using Real = RealOf<Pixel>;
   extern __shared__ __align__(16) char ring[];
   __shared__ RowPlan<Real> plans[kMaxStripRows];
@@ -25,16 +25,16 @@ __global__ void __launch_bounds__(kMaxThreads, kMinBlocks<Pixel, kNarrow>) walk_
   const Range rows{first, lesser(first + walk.strip_rows, walk.problem.axes[0].results(is_adjoint(kTask)))};
   JAXOPS_ROLLED
   for (int32_t i = threadIdx.x; i < rows.size(); i += blockDim.x) {
-    plans[i] = plan_row<kTask, Real>(walk, first + i, i == 0);
+    plans[i] = plan_row<kTask, Real>(walk, rows, first + i);
   }
 
   index = index * blockDim.x + threadIdx.x;
   int64_t column = walk.group_columns.take(index);
   const int32_t x = walk.inner_results.take(index);
-  const int32_t y = !kNarrow && walk.problem.rank == 3 ? walk.middle_results.take(index) : 0;
-  if (!kNarrow) column += walk.groups.take(index) * walk.group_columns.size();
+  const int32_t y = kShape == Shape::kAny && walk.problem.rank == 3 ? walk.middle_results.take(index) : 0;
+  if (kShape != Shape::kNarrow) column += walk.groups.take(index) * walk.group_columns.size();
   const Lanes<kPacked> lanes(walk.lanes, index, column);
-  const Walker<kTask, Pixel, Code, kPacked, kNarrow> walker(walk, lanes, y, x);
+  const Walker<kTask, Pixel, Code, kPacked, kShape> walker(walk, lanes, y, x);
   __syncthreads();
   if (lanes.exist) walker.run(plans, rows, ring);
 }
@@ -43,10 +43,11 @@ __global__ void __launch_bounds__(kMaxThreads, kMinBlocks<Pixel, kNarrow>) walk_
 PoolProblem with_outer_axis(PoolProblem problem) {
   if (problem.rank == 2) std::swap(problem.axes[0], problem.axes[1]);
   if (problem.rank == 1) {
+    if (problem.planes < 8 * kLanes) problem = problem.regrouped(clamp(problem.axes[2].windows / 32, 1, 1024));
     int32_t rows = 8;
     const bool is_packed = problem.channels % kLanes == 0;
     while (rows > 1 && (problem.planes % rows || (!is_packed && problem.planes / rows < kLanes))) --rows;
-    problem.axes[0] = Axis::fixed(rows, rows, 1, 1, 1, 0, {0, rows});
+    problem.axes[0] = Axis::end_to_end(rows, 1);
     problem.planes /= rows;
   }
   return problem;
@@ -80,10 +81,18 @@ struct Launch {
   int64_t blocks;
   int threads = kMaxThreads;
   size_t shared_bytes;
-  bool is_narrow;
+  Shape shape;
 };
 
-Launch plan(const PoolProblem& given, bool packed, size_t real_bytes) {
+// Rare types go without the quicker kernels, to keep the build short.
+constexpr bool is_built(Shape shape, Task task, size_t pixel_bytes, size_t code_bytes, bool packed) {
+  const bool is_common = code_bytes == 1 && (pixel_bytes == 2 || pixel_bytes == 4);
+  if (shape == Shape::kNarrow) return is_common || (pixel_bytes == 1 && task == Task::kMax);
+  return shape == Shape::kAny || (is_common && packed);
+}
+
+Launch plan(const PoolProblem& given, bool packed) {
+  const size_t pixel_bytes = size_of(given.source_type), real_bytes = greater<size_t>(pixel_bytes, 4);
   const PoolProblem problem = with_outer_axis(given);
   const auto& [outer, middle, inner] = problem.axes;
   const bool adjoint = is_adjoint(problem.task);
@@ -119,8 +128,11 @@ Launch plan(const PoolProblem& given, bool packed, size_t real_bytes) {
 
   const int64_t columns = walk.groups.size() * walk.group_columns.size() * inner.results(adjoint) *
                           middle.results(adjoint) * walk.lanes.layers();
-  launch.is_narrow = problem.rank < 3 && inner.most_sources(adjoint) <= batch_taps(problem.task) && !is_grouped;
-  walk.strip_rows = strip_rows(walk, columns, launch.is_narrow);
+  auto has = [&](Shape shape) { return problem.rank < 3 && is_built(shape, problem.task, pixel_bytes, problem.wide_codes ? 4 : 1, packed); };
+  launch.shape = has(Shape::kFlat) ? Shape::kFlat : Shape::kAny;
+  if (has(Shape::kNarrow) && inner.most_sources(adjoint) <= batch_taps(problem.task) && !is_grouped) launch.shape = Shape::kNarrow;
+  walk.pairs_rows = launch.shape == Shape::kFlat && !outer.is_adaptive && walk.ring_rows >= greater(outer.pace(1), 4);
+  walk.strip_rows = strip_rows(walk, columns, launch.shape == Shape::kNarrow);
   walk.strips = Radix(ceil_div(rows, walk.strip_rows));
   launch.blocks = ceil_div<int64_t>(columns, launch.threads) * walk.strips.size();
   return launch;
@@ -128,12 +140,12 @@ Launch plan(const PoolProblem& given, bool packed, size_t real_bytes) {
 
 template <Task kTask, class Pixel, class Code, bool kPacked>
 void launch(const PoolProblem& problem, cudaStream_t stream) {
-  const auto [walk, blocks, threads, shared_bytes, is_narrow] = plan(problem, kPacked, sizeof(RealOf<Pixel>));
-  auto kernel = walk_kernel<kTask, Pixel, Code, kPacked, false>;
-  if constexpr ((sizeof(Pixel) == 2 || sizeof(Pixel) == 4) && sizeof(Code) == 1) {
-    if (is_narrow) kernel = walk_kernel<kTask, Pixel, Code, kPacked, true>;
-  }
-  kernel<<<blocks, threads, shared_bytes, stream>>>(walk);
+  const Launch planned = plan(problem, kPacked);
+  visit_constant<Shape::kAny, Shape::kFlat, Shape::kNarrow>(planned.shape, [&]<Shape kShape>(Constant<kShape>) {
+    if constexpr (is_built(kShape, kTask, sizeof(Pixel), sizeof(Code), kPacked)) {
+      walk_kernel<kTask, Pixel, Code, kPacked, kShape><<<planned.blocks, planned.threads, planned.shared_bytes, stream>>>(planned.walk);
+    }
+  });
   check(cudaGetLastError());
 }
 
@@ -141,7 +153,7 @@ void launch(const PoolProblem& problem, cudaStream_t stream) {
 
 void walk(const PoolProblem& problem, cudaStream_t stream) {
   using enum Task;
-  visit_task<kMax, kArgMax, kAverage, kSpread, kScatter>(problem.task, [&]<Task kTask>(Constant<kTask>) {
+  visit_constant<kMax, kArgMax, kAverage, kSpread, kScatter>(problem.task, [&]<Task kTask>(Constant<kTask>) {
     visit_lanes<kTask>(problem, [&]<class Pixel, bool kPacked>(Pixel, Constant<kPacked>) {
       if constexpr (kTask == kScatter) {
         if (problem.wide_codes) return launch<kTask, Pixel, uint32_t, kPacked>(problem, stream);

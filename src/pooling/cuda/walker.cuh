@@ -20,6 +20,7 @@ struct Walk {
   int32_t strip_rows, ring_rows;
   uint32_t ring_pitch, ring_bytes;  // Of the values. The codes follow them, a byte for each.
   bool prefetch;
+  bool pairs_rows;  // Whether two results in a row fold the sources that they share only once. For maxima.
 };
 
 // What a result row reads. It is the same for a whole block, which works it out once.
@@ -31,40 +32,54 @@ struct alignas(16) RowPlan {
   int32_t tap;          // The first row's.
   int32_t row;          // The first that is not in the ring.
   Real share;           // For kAverage.
+  int32_t own;          // Of the rows in the ring, those that the next result lacks, if that one resumes.
+  bool resumes;         // Whether it starts from the rest.
 };
 
 template <Task kTask, class Real>
-__device__ RowPlan<Real> plan_row(const Walk& walk, int32_t result, bool is_first) {
+__device__ RowPlan<Real> plan_row(const Walk& walk, Range strip, int32_t result) {
   constexpr bool kAdjoint = is_adjoint(kTask);
   const Axis& axis = walk.problem.axes[0];
   const Span rows = axis.span(result, kAdjoint);
-  const int32_t seen = is_first || !walk.ring_rows ? 0 : greater(axis.hull(result - 1, kAdjoint).end - rows.first, 0);
-  const int32_t tap = kAdjoint ? axis.tap(rows.first, result) : axis.tap(result, rows.first);
+  const bool has_ring = walk.ring_rows && result > strip.begin;
+  const int32_t seen = has_ring ? greater(axis.hull(result - 1, kAdjoint).end - rows.first, 0) : 0;
+  const bool is_paired = is_maximum(kTask) && walk.pairs_rows && has_ring, leads = (result - strip.begin) % 2;
+  const int32_t own = is_paired && leads && result + 1 < strip.end ? axis.hull(result + 1, false).begin - rows.first : 0;
+  const int32_t skipped = is_paired && !leads ? seen : 0, first = rows.first + skipped;
+  const int32_t tap = kAdjoint ? axis.tap(first, result) : axis.tap(result, first);
   return {.source = (rows.first + seen) * walk.source_row,
-          .seen = seen,
+          .seen = seen - skipped - own,
           .fresh = rows.count - seen,
-          .slot = walk.ring_rows ? rows.first % walk.ring_rows * walk.ring_pitch : 0,
+          .slot = walk.ring_rows ? first % walk.ring_rows * walk.ring_pitch : 0,
           .tap = has_codes(kTask) ? tap : 0,
           .row = rows.first + seen,
-          .share = kTask == Task::kAverage ? axis.share<Real>(result) : 0};
+          .share = kTask == Task::kAverage ? axis.share<Real>(result) : 0,
+          .own = own,
+          .resumes = is_paired && !leads};
 }
 
 // Taps of the inner axis are loaded this many at a time. A lead batch takes the remainder.
 JAXOPS_SHARED constexpr int batch_taps(Task task) { return task == Task::kScatter ? 2 : 3; }
 
-// With kNarrow, there is no middle axis and only a lead batch. Leaving out those loops frees many registers.
-template <Task kTask, class Pixel, class Code, bool kPacked, bool kNarrow>
+// What a kernel may assume of the windows. Leaving out a loop frees many registers.
+enum class Shape {
+  kAny,
+  kFlat,    // There is no middle axis.
+  kNarrow,  // Nor more than a lead batch.
+};
+
+template <Task kTask, class Pixel, class Code, bool kPacked, Shape kShape>
 class Walker {
  public:
   using Real = RealOf<Pixel>;
 
   __device__ Walker(const Walk& walk, Lanes<kPacked> lanes, int32_t y, int32_t x) : walk_(walk), lanes_(lanes) {
-    const bool is_flat = kNarrow || walk.problem.rank < 3;
+    const bool is_flat = kFlat || walk.problem.rank < 3;
     const Span ys = is_flat ? Span{0, 1} : middle().span(y, kAdjoint), xs = inner().span(x, kAdjoint);
     const int64_t channels = walk.problem.channels;
     source_ = lanes.source_start + (int64_t{ys.first} * inner().sources(kAdjoint) + xs.first) * channels;
     result_ = lanes.result_start + (int64_t{y} * inner().results(kAdjoint) + x) * channels;
-    lines_ = xs.count || (kNarrow && !kAdjoint) ? ys.count : 0;
+    lines_ = xs.count || (kFlat && !kAdjoint) ? ys.count : 0;
     lead_taps_ = kNarrow ? xs.count : (xs.count - 1) % kBatch + 1;
     batches_ = kNarrow ? 0 : (xs.count - 1) / kBatch;
     for (int i = 0; i < kBatch; ++i) lead_offsets_[i] = lesser(i, lead_taps_ - 1) * walk.inner_step;
@@ -90,16 +105,24 @@ class Walker {
       return min(slot + walk_.ring_pitch, slot + walk_.ring_pitch - walk_.ring_bytes);
     };
 
+    auto fold_ring = [&](Partial total, int32_t rows, RowPlan<Real>& plan) {
+#pragma unroll kNarrow ? 1 : 2
+      for (int32_t i = 0; i < rows; ++i, plan.slot = after(plan.slot)) {
+        add_row(total, {values_at(plan.slot), has_codes(kTask) ? codes_at(plan.slot) : 0}, plan.tap);
+      }
+      return total;
+    };
+    auto start_at = [&](int32_t tap) { return start((tap + first_code()) * kEveryByte); };
+
+    [[maybe_unused]] Partial shared;  // The last result, but for its own rows.
     int64_t result = result_ + results.begin * walk_.result_row;
     JAXOPS_ROLLED
     for (const RowPlan<Real>* end = plans + results.size(); plans != end; ++plans, result += walk_.result_row) {
       RowPlan<Real> plan = *plans;
       plan.slot += threadIdx.x * sizeof(Quad<Real>);
-      Partial total = start((plan.tap + first_code()) * kEveryByte);
-#pragma unroll kNarrow ? 1 : 2
-      for (int32_t i = 0; i < plan.seen; ++i, plan.slot = after(plan.slot)) {
-        add_row(total, {values_at(plan.slot), has_codes(kTask) ? codes_at(plan.slot) : 0}, plan.tap);
-      }
+      [[maybe_unused]] Partial own;
+      if (kPairsRows && plan.own) own = fold_ring(start_at(plan.tap), plan.own, plan);
+      Partial total = kPairsRows && plan.resumes ? shared : fold_ring(start_at(plan.tap), plan.seen, plan);
       int64_t source = source_ + plan.source;
       JAXOPS_ROLLED
       for (; plan.fresh > 0; --plan.fresh, source += walk_.outer_step, plan.row += outer().step(kAdjoint)) {
@@ -111,12 +134,19 @@ class Walker {
         }
         add_row(total, fresh, plan.tap);
       }
+      if (kPairsRows) shared = {total.values, total.codes - outer().tap_period * kEveryByte};
+      if (kPairsRows && plan.own) {
+        combine(own, total.values, total.codes);
+        total = own;
+      }
       finish(total, plan.share, result);
     }
   }
 
  private:
   static constexpr bool kAdjoint = is_adjoint(kTask);
+  static constexpr bool kFlat = kShape != Shape::kAny, kNarrow = kShape == Shape::kNarrow;
+  static constexpr bool kPairsRows = is_maximum(kTask) && kShape == Shape::kFlat;
   static constexpr int kRowsAhead = 2;
   static constexpr uint32_t kEveryByte = 0x01010101;
   static constexpr int kBatch = batch_taps(kTask);
@@ -172,7 +202,7 @@ class Walker {
       Real line_share = 0;
       if constexpr (kTask == Task::kSpread) {
         line_share = outer().template share<Real>(row);
-        if (!kNarrow && walk_.problem.rank == 3) {
+        if (!kFlat && walk_.problem.rank == 3) {
           line_share *= middle().template share<Real>(first_y_ + j * middle().period);
         }
       }
@@ -189,7 +219,7 @@ class Walker {
             total, kBatch, y_tap, x_tap, [&](int) { return at += walk_.inner_step; },
             [&](int) { return line_share * inner().template share<Real>(x += inner().period); });
       }
-      if (kNarrow) break;
+      if (kFlat) break;
     }
     return total;
   }
