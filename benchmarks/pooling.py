@@ -76,7 +76,12 @@ CASES = [
     *_cases("max 5x5/1, one 1080x1920x3", "max", (1, 1080, 1920, 3), 5, 1),
     *_cases("unpool 2x2/2, 112x112x64", "unpool", _STEM, 2, 2),
     *(
-        Case(f"training step, {np.dtype(dtype)}", functools.partial(pooling_training.contenders, dtype), mean_difference, 0.01)
+        Case(
+            f"training step, {np.dtype(dtype)}",
+            functools.partial(pooling_training.contenders, dtype),
+            mean_difference,
+            0.01,
+        )
         for dtype in (np.float32, jnp.bfloat16)
     ),
 ]

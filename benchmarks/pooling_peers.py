@@ -120,7 +120,9 @@ def _torch(job: Job, device: jax.Device) -> Contender:
 
     # On a GPU, its gradient of a padded average is wrong with channels last: it differs from that with channels first.
     is_faulty = on_gpu and job.kind == "avg" and job.gradient and job.stride and job.padding and not job.channels_first
-    return Contender("PyTorch", call, None if is_faulty else answer, is_peer=True, wait=lambda _: on_gpu and torch.cuda.synchronize())
+    return Contender(
+        "PyTorch", call, None if is_faulty else answer, is_peer=True, wait=lambda _: on_gpu and torch.cuda.synchronize()
+    )
 
 
 def _onnx_runtime(job: Job) -> Contender:
@@ -138,8 +140,12 @@ def _onnx_runtime(job: Job) -> Contender:
         pads=[job.padding] * 2 * job.rank,
         **({} if job.kind == "max" else {"count_include_pad": 1}),
     )
-    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)] for name, shape in (("x", x.shape), ("y", None))]
-    model = helper.make_model(helper.make_graph([node], "pool", *ends), opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    ends = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)] for name, shape in (("x", x.shape), ("y", None))
+    ]
+    model = helper.make_model(
+        helper.make_graph([node], "pool", *ends), opset_imports=[helper.make_opsetid("", 17)], ir_version=8
+    )
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     return Contender(
         "ONNX Runtime",

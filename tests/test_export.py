@@ -66,12 +66,14 @@ def test_images_get_plain_jax_on_other_platforms(platform):
 
 def pooling_steps(x, **options):
     def loss(x):
-        x = jaxops.avg_pool(jaxops.max_pool(x, 3, 2, "SAME", relu=True, **options), 2, 2, "SAME_LOWER", False, **options)
+        x = jaxops.avg_pool(
+            jaxops.max_pool(x, 3, 2, "SAME", relu=True, **options), 2, 2, "SAME_LOWER", False, **options
+        )
         return jaxops.adaptive_avg_pool(x, (3, 1), **options).sum()
 
     best, indices = jaxops.max_pool(x, 3, 2, 1, ceil_mode=True, return_indices=True, **options)
     return (
-        jaxops.conv(x, np.ones((2, 2, 3, 4), np.float32), strides=2, padding="SAME"),
+        jaxops.conv(x, jax.numpy.ones((2, 2, x.shape[-1], 4)), strides=2, padding="SAME"),
         jaxops.max_unpool(best, indices, x.shape[1:3], **options),
         jaxops.adaptive_max_pool(x, (4, 3), return_indices=True, **options),
         jax.grad(loss)(x),
@@ -81,7 +83,7 @@ def pooling_steps(x, **options):
 FEATURES = np.random.default_rng(0).integers(-9, 9, (2, 21, 14, 3)).astype(np.float32)
 
 
-@pytest.mark.parametrize("shape", ["2, 21, 14, 3", "b, h, w, 3"])
+@pytest.mark.parametrize("shape", ["2, 21, 14, 3", "b, h, w, c"])
 def test_pooling_round_trip(shape, implementation):
     function = functools.partial(pooling_steps, implementation=implementation)
     platform = "cpu" if jax.config.jax_default_device.platform == "cpu" else "cuda"

@@ -161,6 +161,8 @@ def test_conv():
     x, weights = np.arange(5, dtype=np.uint8)[:, None], np.float32([[[1]], [[-100]]])
     assert_equal(jaxops.conv(x, weights, [0.5]), [[-99.5], [-198.5], [-297.5], [-396.5]])
     assert_equal(jaxops.conv(x, weights, None, 2, "SAME", dilation=2), [[-100], [-299], [3]])
-    assert_equal(jaxops.conv(x.T, np.int8([[[100, 100]]]), padding=[(0, 3)], channel_axis=0), [[100, 300, 500, 700, 400, 0, 0]])
+    assert_equal(
+        jaxops.conv(x.T, np.int8([[[100, 100]]]), padding=[(0, 3)], channel_axis=0), [[100, 300, 500, 700, 400, 0, 0]]
+    )
     batch = np.broadcast_to(x, (2, 3, 5, 1)).astype(jnp.bfloat16)
     assert_equal(jaxops.conv(batch, jnp.ones((5, 1, 1), jnp.bfloat16)), np.full((2, 3, 1, 1), 10), jnp.bfloat16)

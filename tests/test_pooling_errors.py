@@ -46,7 +46,11 @@ def test_windows(function, arguments, error, message):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: jaxops.max_pool(np.int32(X), 2, 2, implementation="native"), TypeError, "int8 or uint8, got dtype int32"),
+        (
+            lambda: jaxops.max_pool(np.int32(X), 2, 2, implementation="native"),
+            TypeError,
+            "int8 or uint8, got dtype int32",
+        ),
         (lambda: jaxops.max_pool(X, (1, 1), implementation="cuda"), ValueError, "implementation must be one of"),
         (lambda: jaxops.adaptive_avg_pool(X, (-1, 2)), ValueError, "output_size must be at least 0"),
         (lambda: jaxops.adaptive_max_pool(X[:, :0], 2), ValueError, "output_size must be 0 along an empty axis"),
@@ -54,7 +58,11 @@ def test_windows(function, arguments, error, message):
         (lambda: jaxops.max_unpool(X, np.int32(X[0]), 16), ValueError, "indices must have the shape of inputs"),
         (lambda: jaxops.max_unpool(X, np.int32(X), 2**16), ValueError, r"output_size must have fewer than 2\*\*31"),
         (lambda: jaxops.conv(X, np.ones((3, 4))), ValueError, "weights must have two channel axes"),
-        (lambda: jaxops.conv(X, np.ones((4, 3, 2, 2))), ValueError, r"weights must be \(\*window, C_in / groups, C_out"),
+        (
+            lambda: jaxops.conv(X, np.ones((4, 3, 2, 2))),
+            ValueError,
+            r"weights must be \(\*window, C_in / groups, C_out",
+        ),
         (lambda: jaxops.conv(X, np.ones((2, 2, 1, 4)), groups=3), ValueError, "groups = 3 must divide"),
         (lambda: jaxops.conv(X, np.ones((0, 2, 3, 4))), ValueError, "the window of weights must be at least 1"),
         (lambda: jaxops.conv(X, np.ones((2, 2, 3, 4)), np.ones(3)), ValueError, r"bias must have shape .*\(4,\)"),

@@ -80,7 +80,9 @@ def test_bytes(seed, dtype, implementation):
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, np.int8, np.uint8])
 @pytest.mark.parametrize("seed", range(3))
 def test_small_types_with_many_channels(seed, dtype, kernel):
-    check_max(Geometry(2, (9, 8), 36 + seed, (3, 2), (2, 1), ((1, 1), (1, 0))), np.random.default_rng(seed), kernel, dtype)
+    check_max(
+        Geometry(2, (9, 8), 36 + seed, (3, 2), (2, 1), ((1, 1), (1, 0))), np.random.default_rng(seed), kernel, dtype
+    )
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int16, np.uint16, np.int32, np.uint32, np.int64])
@@ -163,7 +165,9 @@ def test_unpool(seed, implementation, x64):
     def unpool(x):
         axis = 1 if planar else -1
         moved = [jnp.moveaxis(y, -1, axis) for y in (x, indices)]
-        return jnp.moveaxis(jaxops.max_unpool(*moved, cells, channel_axis=axis, implementation=implementation), axis, -1)
+        return jnp.moveaxis(
+            jaxops.max_unpool(*moved, cells, channel_axis=axis, implementation=implementation), axis, -1
+        )
 
     np.testing.assert_array_equal(unpool(x), expected, strict=True)
     if x.dtype != np.int8:

@@ -33,7 +33,10 @@ PAIRS = {
     "max": (functools.partial(jaxops.max_pool, **WINDOW), lambda x: taps(x).max(0)),
     "relu": (functools.partial(jaxops.max_pool, **WINDOW, relu=True), lambda x: jax.nn.relu(taps(x).max(0))),
     "avg": (functools.partial(jaxops.avg_pool, **WINDOW), lambda x: taps(x).mean(0)),
-    "unpool": (lambda x, **options: jaxops.max_unpool(x, np.broadcast_to(INDICES, x.shape), (5, 10), **options), unpooled),
+    "unpool": (
+        lambda x, **options: jaxops.max_unpool(x, np.broadcast_to(INDICES, x.shape), (5, 10), **options),
+        unpooled,
+    ),
 }
 
 
@@ -49,7 +52,9 @@ TRANSFORMS = {
     "reverse over reverse": lambda f: jax.grad(loss(jax.grad(loss(f))))(X),
     "checkpoint": lambda f: jax.grad(jax.checkpoint(loss(f)))(X),
     "per-example gradients": lambda f: jax.vmap(jax.grad(lambda w, x: loss(f)(w * x)), (None, 0))(TANGENT[0], X),
-    "one tangent for a batch": lambda f: jax.grad(lambda t: jax.vmap(lambda x: jax.jvp(f, (x,), (t,))[1])(X).sum())(X[0]),
+    "one tangent for a batch": lambda f: jax.grad(lambda t: jax.vmap(lambda x: jax.jvp(f, (x,), (t,))[1])(X).sum())(
+        X[0]
+    ),
     "nested vmap": lambda f: jax.vmap(jax.vmap(f, 1), -1)(jnp.stack([X.swapaxes(0, 1), TANGENT.swapaxes(0, 1)], -1)),
     "scan": lambda f: jax.grad(lambda x: jax.lax.scan(lambda total, y: (total + loss(f)(y), None), 0.0, x)[0])(X),
 }
@@ -91,7 +96,9 @@ def test_results_do_not_depend_on_the_batch(channels, window, kernel):
 
     @jax.jit
     def run(x):
-        functions = [lambda x, f=f: f(x, *window, "SAME", implementation=kernel) for f in (jaxops.max_pool, jaxops.avg_pool)]
+        functions = [
+            lambda x, f=f: f(x, *window, "SAME", implementation=kernel) for f in (jaxops.max_pool, jaxops.avg_pool)
+        ]
         return [(y, backward(y)) for y, backward in (jax.vjp(f, x) for f in functions)]
 
     x = np.random.default_rng(0).normal(size=(9, 70, 61, channels)).astype(np.float32)

@@ -112,11 +112,20 @@ def test_boxes(mode, function, implementation):
 
 
 @pytest.mark.parametrize("implementation", ["native", "xla"])
-@pytest.mark.parametrize("function", [augmented, crops_of_a_shared_image, letterboxed, image_gradients, pooled, pooling_gradients])
+@pytest.mark.parametrize(
+    "function", [augmented, crops_of_a_shared_image, letterboxed, image_gradients, pooled, pooling_gradients]
+)
 @pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
 def test_images(mode, function, implementation):
     function = functools.partial(function, implementation=implementation)
     check_one_axis(mode, function, inputs=(IMAGES, CROPS, THRESHOLDS), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_pooling_with_sharded_channels_first(axis_type):
+    gradient = jax.grad(lambda x: (jaxops.max_pool(x, 3, 2, channel_axis=1) ** 2).sum())
+    inputs = [np.float32(IMAGES[None, ..., 0])]
+    check(gradient, gradient, cpu_mesh((8,), ("model",), axis_type), P(None, "model"), inputs)
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])

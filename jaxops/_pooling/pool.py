@@ -3,8 +3,8 @@
 An item is (*spatial, C), so channels that come first are a batch axis. A window of several axes must be short.
 
 A maximum's code is the number of its tap, with the first axis counting fastest, or all ones where a ReLU cuts it off.
- The derivative of a maximum
-picks tangents by those codes. That and the average are linear, and each has a task that is its transpose.
+The derivative of a maximum picks tangents by those codes. That and the average are linear, and each has a task that is
+its transpose.
 """
 
 import dataclasses
@@ -87,7 +87,9 @@ def _attributes(*operands: Any, options: Options) -> dict[str, Any]:
         for axis in axes
     ]
     return {
-        **dict(zip(("taps", "strides", "dilations", "lows", "highs"), np.array(columns, np.int32).T.copy(), strict=True)),
+        **dict(
+            zip(("taps", "strides", "dilations", "lows", "highs"), np.array(columns, np.int32).T.copy(), strict=True)
+        ),
         "task": np.int32(options.task),
         "centring": np.int32(CENTRINGS.index(centring)),
         "count_padding": options.count_padding,

@@ -119,7 +119,7 @@ def _taps_within(axis: Axis, low: int, high: int) -> tuple[jax.Array, jax.Array]
     return firsts, -((firsts - jnp.minimum(ends, high)) // axis.dilation)
 
 
-def _high_padding(axis: Axis) -> int:
+def _high_padding(axis: Axis) -> Any:
     # With symbolic sizes, only an exact fit lets JAX see how many windows there are.
     return axis.overhang if jax.export.is_symbolic_dim(axis.overhang) else max(axis.overhang, 0)
 

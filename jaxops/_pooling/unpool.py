@@ -62,9 +62,7 @@ def _max_unpool(
     values: jax.Array, indices: jax.Array, cells: tuple[int, ...], planar: bool, implementation: Implementation
 ) -> jax.Array:
     batch_rank = values.ndim - len(cells) - (not planar)
-    operands = [
-        lax.collapse(x[..., None] if planar else x, batch_rank, -1) for x in (values, indices.astype(np.int32))
-    ]
+    operands = [lax.collapse(x[..., None] if planar else x, batch_rank, -1) for x in (values, indices.astype(np.int32))]
     options = _Options(math.prod(cells), adjoint=False)
     result = _bind(*operands, batch_rank=batch_rank, implementation=implementation, options=options)
     return result.reshape(*values.shape[:batch_rank], *cells, *values.shape[batch_rank + len(cells) :])

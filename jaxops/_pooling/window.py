@@ -39,7 +39,7 @@ class Axis(NamedTuple):
 
     @property
     def overhang(self) -> int:
-        """The padding that the last window needs, or minus the cells that it leaves. ceil_mode can take it past `high`."""
+        """The padding that the last window needs, or minus the cells that it leaves. With ceil_mode, over `high`."""
         return (self.windows - 1) * self.stride + self.extent - self.low - self.cells
 
 
@@ -82,7 +82,7 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
 
 
-def sizes(name: str, value: Any, rank: int | None = None, minimum: int = 1, symbolic: bool = False) -> tuple[int, ...]:
+def sizes(name: str, value: Any, rank: int | None = None, minimum: int = 1, symbolic: bool = False) -> tuple[Any, ...]:
     """A static integer for each spatial axis. Without a `rank`, it sets their number, and one integer means two."""
     given = value if is_sequence(value) else (value,) * (rank or 2)
     if len(given) not in ((rank,) if rank else (1, 2, 3)):
@@ -154,8 +154,8 @@ def poolable(window: Window) -> Window:
             raise ValueError(f"a padded axis, window or stride may span at most 2**30 cells, got {longest} on axis {i}")
         if axis.windows and not axis.adaptive and _misses_the_input(axis):
             raise ValueError(
-                f"padding must leave every window a cell of the input, got {(axis.low, axis.high)} on spatial axis {i}, "
-                f"which has {axis.cells} cells and windows of {axis.taps} with stride {axis.stride} and dilation "
+                f"padding must leave every window a cell of the input, got {(axis.low, axis.high)} on spatial axis "
+                f"{i}, which has {axis.cells} cells and windows of {axis.taps} with stride {axis.stride} and dilation "
                 f"{axis.dilation}"
             )
     return window

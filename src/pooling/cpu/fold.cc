@@ -169,14 +169,15 @@ void fold(const PoolProblem& given, const Threads& threads) {
   const PoolProblem problem = with_convenient_planes(given);
   const Tiling tiling(problem, threads, {kPlanes, kDepth, kHeight, kWidth, kChannels}, kCachedValues,
                       std::bind_front(footprint, problem));
-  visit_constant<Task::kMax, Task::kArgMax, Task::kAverage, Task::kSpread>(problem.task, [&]<Task kTask>(Constant<kTask>) {
-    if constexpr (is_maximum(kTask)) {
-      const bool fills_keys = size_of(problem.source_type) <= 2 && problem.channels >= kLanes<Key>;
-      if (fills_keys && !problem.wide_codes) return tiling.run<Folder<kTask, Key>>(threads);
-    }
-    problem.source_type == PixelType::kFloat64 ? tiling.run<Folder<kTask, double>>(threads)
-                                               : tiling.run<Folder<kTask, float>>(threads);
-  });
+  visit_constant<Task::kMax, Task::kArgMax, Task::kAverage, Task::kSpread>(
+      problem.task, [&]<Task kTask>(Constant<kTask>) {
+        if constexpr (is_maximum(kTask)) {
+          const bool fills_keys = size_of(problem.source_type) <= 2 && problem.channels >= kLanes<Key>;
+          if (fills_keys && !problem.wide_codes) return tiling.run<Folder<kTask, Key>>(threads);
+        }
+        problem.source_type == PixelType::kFloat64 ? tiling.run<Folder<kTask, double>>(threads)
+                                                   : tiling.run<Folder<kTask, float>>(threads);
+      });
 }
 
 }  // namespace jaxops::cpu::JAXOPS_ISA

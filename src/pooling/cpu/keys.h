@@ -14,7 +14,8 @@ inline constexpr Real kGreatestNumber = std::is_same_v<Real, Key> ? kNanKey - 1 
 
 // Whether pixels of a type can be computed in Real, which is a float or Key.
 template <class Pixel, class Real>
-inline constexpr bool kComputesIn = std::is_same_v<Real, Key> ? sizeof(Pixel) <= 2 : std::is_same_v<Real, RealOf<Pixel>>;
+inline constexpr bool kComputesIn =
+    std::is_same_v<Real, Key> ? sizeof(Pixel) <= 2 : std::is_same_v<Real, RealOf<Pixel>>;
 
 // Zeros tie, and NaNs tie above everything.
 template <class Pixel>

@@ -38,7 +38,8 @@ class ResultsInLanes : public FirstPass<Real> {
     if (kTask == Task::kArgMax) {
       Range padded{results_.begin, results_.begin};
       while (padded.end < results_.end && axis_.start(padded.end) < 0) ++padded.end;
-      tabulate(least_codes_, padded, [&](int32_t i) { return axis_.tap(i, axis_.span(i, false).first) * table_.code_step; });
+      tabulate(least_codes_, padded,
+               [&](int32_t i) { return axis_.tap(i, axis_.span(i, false).first) * table_.code_step; });
     }
     return round_up<int64_t>(entries_ * channels_, kStep);
   }
@@ -86,7 +87,8 @@ class ResultsInLanes : public FirstPass<Real> {
     if (const std::pair shape(entries_, blank); std::exchange(picked_for_, shape) == shape) return;
     picks_.resize(planes_ * entries_);
     for (int64_t plane = 0, *pick = picks_.data(); plane < planes_; ++plane) {
-      for (int64_t i = 0; i < entries_; ++i) *pick++ = lesser<int64_t>(i * stride + plane * axis_.dilation, blank) * channels_;
+      for (int64_t i = 0; i < entries_; ++i)
+        *pick++ = lesser<int64_t>(i * stride + plane * axis_.dilation, blank) * channels_;
     }
   }
 
@@ -124,7 +126,8 @@ class ResultsInLanes : public FirstPass<Real> {
       for (size_t i = 0; i < rows.size(); ++i) {
         prefetcher.step();
         const Pixel* row = reinterpret_cast<const Pixel*>(rows[i]);
-        !kAdjoint && is_split_ ? split(row, count, firsts + i * pitch, seconds + i * pitch) : copy(row, count, firsts + i * pitch);
+        !kAdjoint&& is_split_ ? split(row, count, firsts + i * pitch, seconds + i * pitch)
+                              : copy(row, count, firsts + i * pitch);
       }
     });
   }
@@ -177,14 +180,14 @@ class ResultsInLanes : public FirstPass<Real> {
 
   const int64_t channels_;
   Range results_ = {}, sources_;
-  int32_t lead_;                // Pixels of padding at the start of a line.
-  int32_t planes_;              // None means that the taps read the lines.
-  int64_t entries_;             // Pixels in a row of a plane.
-  int64_t line_pitch_;          // In values. The planes have the pitch of the results.
-  std::vector<Shift> shifts_;   // Where each tap reads.
-  std::vector<int64_t> picks_;  // For each entry of each plane, an offset in the line.
+  int32_t lead_;                                 // Pixels of padding at the start of a line.
+  int32_t planes_;                               // None means that the taps read the lines.
+  int64_t entries_;                              // Pixels in a row of a plane.
+  int64_t line_pitch_;                           // In values. The planes have the pitch of the results.
+  std::vector<Shift> shifts_;                    // Where each tap reads.
+  std::vector<int64_t> picks_;                   // For each entry of each plane, an offset in the line.
   std::pair<int64_t, int32_t> picked_for_ = {};  // With a fixed stride, tiles of one size share those.
-  std::vector<Real> shares_;    // For each value, of the sources or of the results.
+  std::vector<Real> shares_;                     // For each value, of the sources or of the results.
   std::vector<CodeOf<Real>> least_codes_;
   TapTable<kTask, Real> table_;
   Buffer<Real> line_buffer_, plane_buffer_;

@@ -133,7 +133,8 @@ template <Source kSource, class Real, class Pixel>
   std::vector<Real> block(length);
   std::vector<double> totals(length);
   for (int32_t tap = 0; tap < taps.count; ++tap) {
-    const int64_t offset = kSource == Source::kStaged ? table.offsets[tap] : (taps.first + int64_t{tap} * table.step) * from.pitch;
+    const int64_t offset =
+        kSource == Source::kStaged ? table.offsets[tap] : (taps.first + int64_t{tap} * table.step) * from.pitch;
     for (int64_t i = 0; i < length; ++i) block[i] += to_real<Real>(from.start.values[offset + i]);
     if ((taps.count - 1 - tap) % kSumBlock) continue;
     for (int64_t i = 0; i < length; ++i) totals[i] += std::exchange(block[i], 0);
@@ -164,7 +165,8 @@ template <Source kSource, Task kTask, class Real, class Pixel>
     }
     if (at < length) prefetcher.step();
     if constexpr (kAtOnce < kMostAtOnce) {
-      if (at + kAtOnce * kStep <= length) fold_vectors<kAtOnce, kSource>(table, taps, from, last, to, std::exchange(at, at + kAtOnce * kStep));
+      if (at + kAtOnce * kStep <= length)
+        fold_vectors<kAtOnce, kSource>(table, taps, from, last, to, std::exchange(at, at + kAtOnce * kStep));
     }
     for (; at < length; at += kStep) fold_vectors<1, kSource>(table, taps, from, last, to, lesser(at, length - kStep));
     to.values += length;

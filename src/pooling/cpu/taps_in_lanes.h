@@ -25,7 +25,8 @@ struct Series {
   double sum() const {
     double total = 0;
     int32_t tap = 0;
-    for (int32_t vectors; step == 1 && (vectors = lesser((count - tap) / kStep, kSumBlock)) > 0; tap += vectors * kStep) {
+    for (int32_t vectors; step == 1 && (vectors = lesser((count - tap) / kStep, kSumBlock)) > 0;
+         tap += vectors * kStep) {
       total += fold_lanes(fold_vectors(tap, vectors, std::plus()), std::plus());
     }
     for (; tap < count; ++tap) total += (*this)[tap];
@@ -35,7 +36,8 @@ struct Series {
   Real greatest() const {
     auto larger = [](Vector<Real> a, Vector<Real> b) { return maximum(a, b); };
     if (step == 1 && count >= kStep) {
-      return fold_lanes(larger(fold_vectors(0, count / kStep, larger), load_pixels<Real>(taps + count - kStep)), larger);
+      return fold_lanes(larger(fold_vectors(0, count / kStep, larger), load_pixels<Real>(taps + count - kStep)),
+                        larger);
     }
     Real best = (*this)[0];
     for (int32_t tap = 1; tap < count; ++tap) best = beats((*this)[tap], best) ? (*this)[tap] : best;
@@ -125,7 +127,8 @@ class TapsInLanes : public FirstPass<Real> {
         const Real value = to_real<Real>(row[channel]) * axis.share<Real>(window);
         Real* first = sums + (span.first - cells.begin) * channels + channel;
         int32_t tap = 0;
-        for (; step == 1 && tap + kLanes<Real> <= span.count; tap += kLanes<Real>) store(first + tap, load(first + tap) + value);
+        for (; step == 1 && tap + kLanes<Real> <= span.count; tap += kLanes<Real>)
+          store(first + tap, load(first + tap) + value);
         for (; tap < span.count; ++tap) first[tap * step] += value;
       }
     }

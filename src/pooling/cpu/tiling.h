@@ -4,6 +4,8 @@
 #include <array>
 #include <initializer_list>
 #include <mutex>
+#include <span>
+#include <utility>
 
 #include "cpu/parallel.h"
 #include "pooling/problems.h"
@@ -47,32 +49,22 @@ class Tiling {
          Footprint footprint)
       : problem_(problem), adjoint_(is_adjoint(problem.task)) {
     for (int i = 0; i < 3; ++i) units_[i] = problem.axes[i].results(adjoint_);
-    // The more arithmetic a value takes, the less its fetching matters.
-    double steps = 0;
-    for (int i = 3 - problem.rank; i < 3; ++i) steps += 1.0 * problem.axes[i].taps * problem.axes[i].windows / problem.axes[i].cells;
-    run_cost_ = kRunCost / greater(steps / 4, 1.0);
     units_[kPlanes] = problem.planes;
     units_[kChannels] = greater<int64_t>(1, problem.channels / kChannelUnit);
+    // The more arithmetic a value takes, the less its fetching matters.
+    double steps = 0;
+    for (const Axis& axis : std::span(problem.axes).last(problem.rank))
+      steps += 1.0 * axis.taps * axis.windows / axis.cells;
+    run_cost_ = kRunCost / greater(steps / 4, 1.0);
+
+    auto size = [&](const Counts& parts) { return footprint(results(parts), sources(parts)); };
+    auto shrinks = [&](const Counts& finer) { return size(finer) <= 0.8 * size(parts_); };
+    while (size(parts_) > max_footprint && halve(cuts, kMaxCostGrowth, shrinks));
 
     const double values = problem.planes * problem.channels * greater(problem.cells(), problem.windows());
     const double wanted = threads.count == 1 ? 1 : lesser<double>(threads.count * kTilesPerThread, values / kMinValues);
-    auto size = [&](const Counts& parts) { return footprint(results(parts), sources(parts)); };
-    for (bool is_too_large = true;;) {
-      is_too_large &= size(parts_) > max_footprint;
-      if (!is_too_large && count() >= wanted) break;
-      Counts best = parts_;
-      double least = cost(parts_) * (count() < lesser<double>(wanted, 2 * threads.count) ? 1.9 : kMaxCostGrowth);
-      for (Cut cut : cuts) {
-        Counts finer = parts_;
-        finer[cut] = lesser(2 * finer[cut], units_[cut]);
-        if (finer == parts_ || cost(finer) >= least) continue;
-        if (is_too_large && size(finer) > 0.8 * size(parts_)) continue;
-        best = finer;
-        least = cost(finer) * (1 - 1e-9);  // So that rounding does not break a tie.
-      }
-      if (best == parts_ && !std::exchange(is_too_large, false)) break;
-      parts_ = best;
-    }
+    auto any = [](const Counts&) { return true; };
+    while (count() < wanted && halve(cuts, count() < 2 * threads.count ? kMaxCostGrowthIfIdle : kMaxCostGrowth, any));
   }
 
   template <class Worker>
@@ -83,6 +75,21 @@ class Tiling {
  private:
   using Counts = std::array<int64_t, 5>;
   using WorkerPointer = std::unique_ptr<TileWorker>;
+
+  // Makes the cheapest cut that helps, unless it would multiply the cost by `max_growth`.
+  template <class Helps>
+  bool halve(std::initializer_list<Cut> cuts, double max_growth, Helps helps) {
+    Counts best = parts_;
+    double least = cost(parts_) * max_growth;
+    for (Cut cut : cuts) {
+      Counts finer = parts_;
+      finer[cut] = lesser(2 * finer[cut], units_[cut]);
+      if (finer == parts_ || cost(finer) >= least || !helps(finer)) continue;
+      best = finer;
+      least = cost(finer) * (1 - 1e-9);  // So that rounding does not break a tie.
+    }
+    return std::exchange(parts_, best) != best;
+  }
 
   // Workers are reused, so that there is at most one for each thread.
   [[gnu::noinline]] void run(const Threads& threads, WorkerPointer (*make_worker)(const PoolProblem&)) const {
@@ -130,7 +137,8 @@ class Tiling {
   static constexpr int64_t kTilesPerThread = 8;
   static constexpr double kMinValues = 16384;    // Fewer are not worth waking a thread for.
   static constexpr double kMaxCostGrowth = 1.5;  // Past this, a cut costs more than leaving the cache.
-  static constexpr double kRunCost = 256;        // Of starting to read somewhere else, in values.
+  static constexpr double kMaxCostGrowthIfIdle = 1.9;
+  static constexpr double kRunCost = 256;  // Of starting to read somewhere else, in values.
 
   Sizes results(const Counts& parts) const {
     Sizes sizes;
@@ -149,7 +157,8 @@ class Tiling {
     return sizes;
   }
 
-  // What all the tiles read. Neighbours read the same cells where windows overlap.
+  // What all the tiles read, and what an adjoint writes, which can be far more. Neighbours read the same cells where
+  // windows overlap.
   double cost(const Counts& parts) const {
     const Sizes sizes = sources(parts);
     double run = 1, total = 1;
@@ -159,7 +168,8 @@ class Tiling {
       is_contiguous &= parts[cut] == 1;
       total *= sizes[cut] * parts[cut];
     }
-    return total * (1 + run_cost_ / run);
+    const double written = adjoint_ ? 1.0 * problem_.planes * problem_.cells() * problem_.channels : 0;
+    return total * (1 + run_cost_ / run) + written;
   }
 
   const PoolProblem& problem_;

@@ -126,7 +126,12 @@ void launch(const PoolProblem& problem, cudaStream_t stream) {
     const bool is_scattered = sharers * columns < line && sharers < axis.pace(1);
     if (!is_scattered && teams * sharers * columns >= resident) break;
   }
-  const Plan plan{problem, lanes, std::countr_zero<uint32_t>(columns), std::countr_zero<uint32_t>(sharers), Radix(axis.windows), Radix(groups)};
+  const Plan plan{problem,
+                  lanes,
+                  std::countr_zero<uint32_t>(columns),
+                  std::countr_zero<uint32_t>(sharers),
+                  Radix(axis.windows),
+                  Radix(groups)};
   const int64_t blocks = ceil_div<int64_t>(teams * sharers * columns, kThreads);
   long_windows_kernel<kTask, Pixel, kPacked><<<blocks, kThreads, 0, stream>>>(plan);
   check(cudaGetLastError());

@@ -12,10 +12,11 @@ constexpr size_t kMaxRingBytes = 44 * 1024;
 
 // As many blocks as fit a multiprocessor without spilling registers.
 template <class Pixel, Shape kShape>
-constexpr int kMinBlocks = sizeof(Pixel) == 8 ? 4 : 6 + 2 * (kShape != Shape::kAny);
+constexpr int kMinBlocks = sizeof(Pixel) == 8 ? 4 : 6 + 2 * (kShape == Shape::kNarrow);
 
 template <Task kTask, class Pixel, class Code, bool kPacked, Shape kShape>
-__global__ void __launch_bounds__(kMaxThreads, kMinBlocks<Pixel, kShape>) walk_kernel(const __grid_constant__ Walk walk) {
+__global__ void __launch_bounds__(kMaxThreads, kMinBlocks<Pixel, kShape>)
+    walk_kernel(const __grid_constant__ Walk walk) {
   using Real = RealOf<Pixel>;
   extern __shared__ __align__(16) char ring[];
   __shared__ RowPlan<Real> plans[kMaxStripRows];
@@ -61,19 +62,19 @@ int32_t overlap(const Axis& axis, bool adjoint) {
   return clamp(most, 0, axis.sources(adjoint));
 }
 
-// Strips must fill the device. More of them even out its load and read memory more nearly in order, but each has a
-// start, and reads the ring's rows again.
+// Short strips even out the device's load and read memory nearly in order, but each has a start, and reads the ring's
+// rows again. The figures were tuned on an H100.
 int32_t strip_rows(const Walk& walk, int64_t columns, bool is_narrow) {
-  constexpr int kMostWaves = 16;
   const bool adjoint = is_adjoint(walk.problem.task);
   const Axis& axis = walk.problem.axes[0];
-  const int32_t rows = axis.results(adjoint), sources = axis.sources(adjoint);
-  const bool starts_cheaply = is_narrow && !adjoint && (walk.ring_rows == 0 || axis.pace(1) == 1);
-  const int least_rows = starts_cheaply ? 4 : 16;
-  const int64_t affordable = lesser(greater(rows, sources) / least_rows, sources / greater(walk.ring_rows * least_rows / 2, 1));
-  const int64_t resident = multiprocessors() * 1024;
-  const int64_t strips = greater(ceil_div(resident, columns), lesser(affordable, ceil_div(kMostWaves * resident, columns)));
-  return ceil_div<int64_t>(rows, greater<int64_t>(strips, ceil_div(rows, kMaxStripRows)));
+  const int64_t rows = axis.results(adjoint), sources = axis.sources(adjoint);
+  // A narrow kernel starts cheaply, and its strips are so brief that the rows read again are still in the L2 cache.
+  const int64_t bytes = lesser(size_of(walk.problem.source_type), 4);
+  const int64_t for_start = is_narrow ? (adjoint ? 32 : 16) / bytes : 16;
+  const int64_t for_ring = walk.ring_rows * (is_narrow ? 2 : 8);
+  const int64_t affordable = lesser(greater(rows, sources) / for_start, sources / greater<int64_t>(for_ring, 1));
+  const int64_t filling = ceil_div<int64_t>(multiprocessors() * 1024, columns);
+  return ceil_div(rows, std::max({affordable, filling, ceil_div<int64_t>(rows, kMaxStripRows)}));
 }
 
 struct Launch {
@@ -128,9 +129,12 @@ Launch plan(const PoolProblem& given, bool packed) {
 
   const int64_t columns = walk.groups.size() * walk.group_columns.size() * inner.results(adjoint) *
                           middle.results(adjoint) * walk.lanes.layers();
-  auto has = [&](Shape shape) { return problem.rank < 3 && is_built(shape, problem.task, pixel_bytes, problem.wide_codes ? 4 : 1, packed); };
+  auto has = [&](Shape shape) {
+    return problem.rank < 3 && is_built(shape, problem.task, pixel_bytes, problem.wide_codes ? 4 : 1, packed);
+  };
   launch.shape = has(Shape::kFlat) ? Shape::kFlat : Shape::kAny;
-  if (has(Shape::kNarrow) && inner.most_sources(adjoint) <= batch_taps(problem.task) && !is_grouped) launch.shape = Shape::kNarrow;
+  if (has(Shape::kNarrow) && inner.most_sources(adjoint) <= batch_taps(problem.task) && !is_grouped)
+    launch.shape = Shape::kNarrow;
   walk.pairs_rows = launch.shape == Shape::kFlat && !outer.is_adaptive && walk.ring_rows >= greater(outer.pace(1), 4);
   walk.strip_rows = strip_rows(walk, columns, launch.shape == Shape::kNarrow);
   walk.strips = Radix(ceil_div(rows, walk.strip_rows));
@@ -143,7 +147,8 @@ void launch(const PoolProblem& problem, cudaStream_t stream) {
   const Launch planned = plan(problem, kPacked);
   visit_constant<Shape::kAny, Shape::kFlat, Shape::kNarrow>(planned.shape, [&]<Shape kShape>(Constant<kShape>) {
     if constexpr (is_built(kShape, kTask, sizeof(Pixel), sizeof(Code), kPacked)) {
-      walk_kernel<kTask, Pixel, Code, kPacked, kShape><<<planned.blocks, planned.threads, planned.shared_bytes, stream>>>(planned.walk);
+      walk_kernel<kTask, Pixel, Code, kPacked, kShape>
+          <<<planned.blocks, planned.threads, planned.shared_bytes, stream>>>(planned.walk);
     }
   });
   check(cudaGetLastError());

@@ -44,7 +44,8 @@ __device__ RowPlan<Real> plan_row(const Walk& walk, Range strip, int32_t result)
   const bool has_ring = walk.ring_rows && result > strip.begin;
   const int32_t seen = has_ring ? greater(axis.hull(result - 1, kAdjoint).end - rows.first, 0) : 0;
   const bool is_paired = is_maximum(kTask) && walk.pairs_rows && has_ring, leads = (result - strip.begin) % 2;
-  const int32_t own = is_paired && leads && result + 1 < strip.end ? axis.hull(result + 1, false).begin - rows.first : 0;
+  const int32_t own =
+      is_paired && leads && result + 1 < strip.end ? axis.hull(result + 1, false).begin - rows.first : 0;
   const int32_t skipped = is_paired && !leads ? seen : 0, first = rows.first + skipped;
   const int32_t tap = kAdjoint ? axis.tap(first, result) : axis.tap(result, first);
   return {.source = (rows.first + seen) * walk.source_row,
