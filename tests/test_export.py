@@ -91,9 +91,12 @@ def test_pooling_round_trip(shape, implementation):
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), exported.call(FEATURES), function(FEATURES))
 
 
-def test_symbolic_sizes_are_checked_when_the_program_runs():
+def test_windows_of_padding_alone_with_symbolic_sizes():
     function = functools.partial(jaxops.max_pool, window_shape=(2,), padding=((0, 2),))
-    exported = export(function, jax.export.symbolic_args_specs(FEATURES, "2, 21, w, 3"), platforms=["cpu"])
+    spec = jax.export.symbolic_args_specs(FEATURES, "2, 21, w, 3")
+    with pytest.raises(ValueError, match="padding must leave every window a cell"):
+        export(function, spec)
+    exported = export(functools.partial(function, strides=2), spec, platforms=["cpu"])  # Fine for an odd width.
     with pytest.raises(jax.errors.JaxRuntimeError, match="only padding"):
         exported.call(jax.device_put(FEATURES, jax.devices("cpu")[0])).block_until_ready()
 

@@ -165,4 +165,4 @@ def test_conv():
         jaxops.conv(x.T, np.int8([[[100, 100]]]), padding=[(0, 3)], channel_axis=0), [[100, 300, 500, 700, 400, 0, 0]]
     )
     batch = np.broadcast_to(x, (2, 3, 5, 1)).astype(jnp.bfloat16)
-    assert_equal(jaxops.conv(batch, jnp.ones((5, 1, 1), jnp.bfloat16)), np.full((2, 3, 1, 1), 10), jnp.bfloat16)
+    assert_equal(jaxops.conv(batch, jnp.full((5, 1, 1), 1.0)), np.full((2, 3, 1, 1), 10), jnp.bfloat16)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -64,8 +65,8 @@ def conv(
 def _conv(
     x: jax.Array, weights: jax.Array, bias: jax.Array | None, slide: Window, groups: int, planar: bool
 ) -> jax.Array:
-    floats = [y.dtype for y in (x, weights, bias) if y is not None and y.dtype in _arguments.FLOATS]
-    dtype = jnp.result_type(*floats or [np.dtype(np.float32)])
+    floats: list[Any] = [y for y in (x, weights, bias) if y is not None and y.dtype in _arguments.FLOATS]
+    dtype = jnp.result_type(*floats or [np.float32])
     spatial = "DHW"[-len(slide.axes) :]
     layout, weight_layout = (f"NC{spatial}", f"OI{spatial}") if planar else (f"N{spatial}C", f"{spatial}IO")
     batch = x.shape[: -len(spatial) - 1]

@@ -141,7 +141,7 @@ def _max(
     if x.dtype not in _KERNEL_DTYPES:
         if implementation == "native":
             raise TypeError(f"implementation='native' takes inputs of floats, int8 or uint8, got dtype {x.dtype}")
-        implementation = implementation or "xla"
+        implementation = "xla" if implementation is None else implementation
     options = functools.partial(Options, dtype=x.dtype, implementation=implementation)
     best, whole, restore = _arrange(x, whole, planar)
     passes = whole.passes()

@@ -97,6 +97,13 @@ def sizes(name: str, value: Any, rank: int | None = None, minimum: int = 1, symb
 def feature_maps(inputs: ArrayLike, rank: int, channel_axis: Any) -> tuple[Array, tuple[int, ...], bool]:
     """`inputs` as an array, the sizes of its `rank` spatial axes, and whether its channels come before those."""
     x = _arguments.array("inputs", inputs, "floats, integers or bools")
+    if isinstance(x, np.ndarray) and x.dtype.kind in "iu" and x.dtype.itemsize == 8 and x.size:
+        held = np.iinfo(jax.dtypes.canonicalize_dtype(x.dtype))
+        if x.min() < held.min or x.max() > held.max:
+            raise ValueError(
+                f"inputs must fit {held.dtype}, to which JAX narrows {x.dtype}, got values from {x.min()} to "
+                f"{x.max()}. Convert them to floats, or enable jax_enable_x64."
+            )
     if x.ndim <= rank:
         raise ValueError(
             f"inputs must have {rank} spatial axes and one for channels, got shape {x.shape}. "
@@ -147,12 +154,11 @@ def adaptive(cells: tuple[int, ...], windows: tuple[int, ...]) -> Window:
 def poolable(window: Window) -> Window:
     """`window`, once checked for what pooling needs and convolution does not."""
     for i, axis in enumerate(window.axes):
-        if jax.export.is_symbolic_dim(axis.cells):
-            continue
-        longest = max(axis.cells + axis.low + axis.high, axis.windows, axis.extent, axis.stride, axis.dilation)
+        spans = (axis.cells + axis.low + axis.high, axis.windows, axis.extent, axis.stride, axis.dilation)
+        longest = max(span for span in spans if not jax.export.is_symbolic_dim(span))
         if longest > _MAX_SIDE:
             raise ValueError(f"a padded axis, window or stride may span at most 2**30 cells, got {longest} on axis {i}")
-        if axis.windows and not axis.adaptive and _misses_the_input(axis):
+        if axis.windows != 0 and not axis.adaptive and _misses_the_input(axis):
             raise ValueError(
                 f"padding must leave every window a cell of the input, got {(axis.low, axis.high)} on spatial axis "
                 f"{i}, which has {axis.cells} cells and windows of {axis.taps} with stride {axis.stride} and dilation "
@@ -162,6 +168,9 @@ def poolable(window: Window) -> Window:
 
 
 def _misses_the_input(axis: Axis) -> bool:
+    if jax.export.is_symbolic_dim(axis.cells):  # Only padding that is too wide for every size can be told here.
+        least = (axis.low, axis.high - axis.stride + 1)
+        return any(pad >= axis.extent for pad in least if not jax.export.is_symbolic_dim(pad))
     if axis.cells == 0 or max(axis.low, axis.overhang) >= axis.extent:
         return True
     # Taps further apart than the input is long can straddle it. Remainders repeat, so a few windows decide that.

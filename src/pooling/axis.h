@@ -35,6 +35,12 @@ class Ratio {
   uint32_t whole_, high_, low_;
 };
 
+// Of a number that shares no factor with the modulus.
+inline int32_t modular_inverse(int64_t number, int64_t modulus) {
+  number %= modulus;
+  return number <= 1 ? number : modulus - (modulus * modular_inverse(modulus, number) - 1) / number;
+}
+
 struct Range {
   int32_t begin, end;
 
@@ -58,15 +64,17 @@ struct Axis {
   Range counted;     // The positions that an average divides by.
   float even_share;  // 1 / taps if every window has all its taps counted, or else 0.
   bool is_adaptive;
-  Ratio pace;          // The distance between windows.
-  Ratio density;       // Its inverse.
-  Ratio undilate;      // From a distance in cells to one in taps.
-  int32_t period;      // The step between the windows that hold a cell,
-  int32_t tap_period;  // and between the cell's taps in them.
+  Ratio pace;                  // The distance between windows.
+  Ratio density;               // Its inverse.
+  Ratio undilate;              // From a distance in cells to one in taps.
+  int32_t period;              // The step between the windows that hold a cell,
+  int32_t tap_period;          // and between the cell's taps in them.
+  int32_t tap_period_inverse;  // Modulo `period`.
 
   static Axis fixed(int32_t cells, int32_t windows, int32_t taps, int32_t stride, int32_t dilation, int32_t low,
                     Range counted) {
     const int32_t reach = (windows - 1) * stride - low + (taps - 1) * dilation + 1;
+    const int32_t common = std::gcd(stride, dilation);
     return {.cells = cells,
             .windows = windows,
             .taps = taps,
@@ -79,8 +87,9 @@ struct Axis {
             .pace = Ratio::at_most(stride, 1),
             .density = Ratio::less_than(1, stride),
             .undilate = Ratio::at_most(1, dilation),
-            .period = dilation / std::gcd(stride, dilation),
-            .tap_period = stride / std::gcd(stride, dilation)};
+            .period = dilation / common,
+            .tap_period = stride / common,
+            .tap_period_inverse = modular_inverse(stride / common, dilation / common)};
   }
 
   static Axis end_to_end(int32_t windows, int32_t taps) {
@@ -128,7 +137,10 @@ struct Axis {
     if (!adjoint) return taps_within(result, {0, cells});
     auto [first, last] = hull(result, true);
     if (dilation == 1) return {first, last - first};
-    while (first < last && tap(first, result) * dilation != result - start(first)) ++first;
+    // Solves start(window) = result, modulo the dilation.
+    const int32_t distance = result - start(first), common = dilation / period;
+    if (distance % common) return {first, 0};
+    first = lesser<int64_t>(first + int64_t{greater(distance, 0) / common} * tap_period_inverse % period, last);
     return {first, ceil_div(last - first, period)};
   }
 

@@ -15,7 +15,9 @@ InLanes choose_lanes(const PoolProblem& problem) {
   const Axis& axis = problem.axes[2];
   if (problem.channels * greater(4, size_of(problem.source_type)) >= kVectorBytes) return InLanes::kChannels;
   const bool is_mostly_padding = (axis.taps - 1) * axis.dilation / 2 > axis.cells + 8;
-  return axis.pace(1) >= 16 || is_mostly_padding ? InLanes::kTaps : InLanes::kResults;
+  // A strided adjoint would stage a copy of the row for each window that holds a cell.
+  const bool has_many_copies = is_adjoint(problem.task) && axis.pace(1) > 1 && axis.most_sources(true) > 8;
+  return axis.pace(1) >= 16 || is_mostly_padding || has_many_copies ? InLanes::kTaps : InLanes::kResults;
 }
 
 template <Task kTask, class Real>
