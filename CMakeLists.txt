@@ -92,6 +92,6 @@ if(CUDAToolkit_FOUND)
   set_target_properties(_cuda PROPERTIES CUDA_ARCHITECTURES "${architectures};${oldest}-virtual" CUDA_STANDARD 20
                                          CUDA_VISIBILITY_PRESET hidden)
   target_compile_definitions(_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:JAXOPS_ARCHITECTURES=${architecture_list}>")
-  target_compile_options(_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--threads=0;-lineinfo>")
+  target_compile_options(_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--threads=0>")
   target_link_libraries(_cuda PRIVATE CUDA::cudart_static)
 endif()
