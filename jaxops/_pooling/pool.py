@@ -1,6 +1,7 @@
 """The primitive under the four pooling functions.
 
-An item is (*spatial, C), so channels that come first are a batch axis. A window of several axes must be short.
+An item is (*spatial, C), or just its spatial axes if `planar`: channels that come first are a batch axis. A window of
+several axes must be short.
 
 A maximum's code is the number of its tap, with the first axis counting fastest, or all ones where a ReLU cuts it off.
 The derivative of a maximum picks tangents by those codes. That and the average are linear, and each has a task that is
@@ -39,6 +40,7 @@ _TRANSPOSES = _PAIRS | {adjoint: forward for forward, adjoint in _PAIRS.items()}
 class Options:
     task: Task
     window: Window
+    planar: bool
     dtype: np.dtype[Any]  # Of the result.
     implementation: _primitive.Implementation  # As asked for, which PICK must pass on to its transpose.
     relu: bool = False
@@ -46,19 +48,22 @@ class Options:
 
 
 def bind(*operands: jax.Array, options: Options) -> Sequence[jax.Array]:
-    batch_rank = operands[0].ndim - len(options.window.axes) - 1
+    batch_rank = operands[0].ndim - len(options.window.axes) - (not options.planar)
     implementation = "xla" if options.task == Task.PICK else options.implementation
     return _primitive.bind(_pool_p, *operands, batch_rank=batch_rank, implementation=implementation, options=options)
 
 
 def _results(x: jax.ShapeDtypeStruct, *codes: Any, options: Options) -> list[jax.ShapeDtypeStruct]:
     window = options.window
-    shape = (*(window.cells if options.task in _PAIRS.values() else window.windows), x.shape[-1])
+    shape = (*(window.cells if options.task in _PAIRS.values() else window.windows), *x.shape[len(window.axes) :])
     dtypes = [options.dtype, pool_plain.code_dtype(window)] if options.task == Task.ARGMAX else [options.dtype]
     return [jax.ShapeDtypeStruct(shape, dtype) for dtype in dtypes]
 
 
 def _plain(x: jax.Array, *codes: jax.Array, options: Options) -> list[jax.Array]:
+    if options.planar:
+        one_channel = dataclasses.replace(options, planar=False)
+        return [y[..., 0] for y in _plain(*(y[..., None] for y in (x, *codes)), options=one_channel)]
     task, window, results = options.task, options.window, _results(x, options=options)  # type: ignore[arg-type]
     if 0 in x.shape or 0 in results[0].shape:
         return [jnp.zeros_like(result) for result in results]
@@ -92,6 +97,7 @@ def _attributes(*operands: Any, options: Options) -> dict[str, Any]:
         ),
         "task": np.int32(options.task),
         "centring": np.int32(CENTRINGS.index(centring)),
+        "planar": options.planar,
         "count_padding": options.count_padding,
         "relu": options.relu,
     }

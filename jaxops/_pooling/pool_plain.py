@@ -61,15 +61,15 @@ def pick(x: jax.Array, codes: jax.Array, window: Window) -> jax.Array:
     return x.at[(*cells, channels)].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
 
-def named_indices(codes: jax.Array, window: Window) -> jax.Array:
+def named_indices(codes: jax.Array, window: Window, planar: bool) -> jax.Array:
     """The flat index of the cell that each code names. This and `first_indices` take batch axes too."""
-    return _flatten(_decode(codes, window), window)
+    return _flatten(_decode(codes, window, planar), window)
 
 
-def first_indices(window: Window, ndim: int) -> jax.Array:
+def first_indices(window: Window, ndim: int, planar: bool) -> jax.Array:
     """The flat index of each window's first cell."""
-    firsts = [_taps_within(axis, 0, axis.cells)[0] for axis in window.axes]
-    return _flatten([_along(cells, i - len(firsts) - 1, ndim) for i, cells in enumerate(firsts)], window)
+    axes = enumerate(window.axes, -len(window.axes) - (not planar))
+    return _flatten([_along(_taps_within(axis, 0, axis.cells)[0], i, ndim) for i, axis in axes], window)
 
 
 def _flatten(cells: Sequence[jax.Array], window: Window) -> jax.Array:
@@ -79,9 +79,9 @@ def _flatten(cells: Sequence[jax.Array], window: Window) -> jax.Array:
     return flat
 
 
-def _decode(codes: jax.Array, window: Window) -> list[jax.Array]:
+def _decode(codes: jax.Array, window: Window, planar: bool = False) -> list[jax.Array]:
     cells, rest = [], codes.astype(np.uint32)
-    for i, axis in enumerate(window.axes, -len(window.axes) - 1):
+    for i, axis in enumerate(window.axes, -len(window.axes) - (not planar)):
         rest, tap = jnp.divmod(rest, jnp.asarray(axis.taps, np.uint32))
         cells.append(_along(_bounds(axis)[0], i, codes.ndim) + tap.astype(np.int32) * axis.dilation)
     return cells

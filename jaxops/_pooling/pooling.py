@@ -142,7 +142,7 @@ def _max(
         if implementation == "native":
             raise TypeError(f"implementation='native' takes inputs of floats, int8 or uint8, got dtype {x.dtype}")
         implementation = "xla" if implementation is None else implementation
-    options = functools.partial(Options, dtype=x.dtype, implementation=implementation)
+    options = functools.partial(Options, planar=planar, dtype=x.dtype, implementation=implementation)
     best, whole, restore = _arrange(x, whole, planar)
     passes = whole.passes()
     if not return_indices:
@@ -151,12 +151,12 @@ def _max(
         return restore(best)
 
     best, codes = pool.bind(best, options=options(Task.ARGMAX, passes[0]))
-    indices = pool_plain.named_indices(codes, passes[0])
+    indices = pool_plain.named_indices(codes, passes[0], planar)
     for part in passes[1:]:
         best, codes = pool.bind(best, options=options(Task.ARGMAX, part))
         (indices,) = pool.bind(indices, codes, options=options(Task.PICK, part, dtype=indices.dtype))
     if relu and x.dtype != np.bool_:  # A window with nothing positive is all zeros, of which the first wins.
-        indices = jnp.where(best <= 0, pool_plain.first_indices(whole, best.ndim), indices)
+        indices = jnp.where(best <= 0, pool_plain.first_indices(whole, best.ndim, planar), indices)
         best = jax.nn.relu(best)
     return restore(best), restore(indices)
 
@@ -170,7 +170,7 @@ def _average(
     passes = whole.passes()
     for part in passes:
         stored = dtype if part is passes[-1] else _arguments.compute_dtype(dtype)
-        options = Options(Task.AVERAGE, part, stored, implementation, count_padding=count_padding)
+        options = Options(Task.AVERAGE, part, planar, stored, implementation, count_padding=count_padding)
         (means,) = pool.bind(means, options=options)
     return restore(means)
 
@@ -183,4 +183,4 @@ def _arrange(x: jax.Array, whole: Window, planar: bool) -> tuple[jax.Array, Wind
     # Global pooling is quicker along one axis, until its few results leave a GPU idle.
     if whole.is_global and not jax.export.is_symbolic_dim(total) and total <= (2**16 if planar else 2**10):
         whole = window.adaptive((total,), (1,))
-    return x.reshape(*batch, *whole.cells, *channels or (1,)), whole, lambda result: result.reshape(shape)
+    return x.reshape(*batch, *whole.cells, *channels), whole, lambda result: result.reshape(shape)

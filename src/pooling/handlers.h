@@ -13,6 +13,7 @@ struct PoolOptions {
   int32_t task;
   ffi::Span<const int32_t> taps, strides, dilations, lows, highs;  // For each axis. No taps means adaptive.
   int32_t centring;  // If not 0, the padding is what the windows need, and any odd cell goes last (1) or first (2).
+  bool planar;       // Whether the arrays end with their spatial axes, and not with channels.
   bool count_padding, relu;
 };
 
@@ -24,7 +25,8 @@ XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(jaxops::PoolOptions, StructMember<int32_t>
                                       StructMember<Span<const int32_t>>("dilations"),
                                       StructMember<Span<const int32_t>>("lows"),
                                       StructMember<Span<const int32_t>>("highs"), StructMember<int32_t>("centring"),
-                                      StructMember<bool>("count_padding"), StructMember<bool>("relu"));
+                                      StructMember<bool>("planar"), StructMember<bool>("count_padding"),
+                                      StructMember<bool>("relu"));
 
 namespace jaxops {
 
@@ -71,8 +73,8 @@ inline PoolProblem unpack_pool(const Buffers& buffers, const PoolOptions& option
   const Task task = static_cast<Task>(options.task);
   const auto input = (is_adjoint(task) ? result : source).dimensions();
   const auto pooled = (is_adjoint(task) ? source : result).dimensions();
-  const size_t rank = options.taps.size(), batch_rank = input.size() - rank - 1;
-  require(rank >= 1 && rank <= 3 && input.size() > rank && pooled.size() == input.size(), "pooling lacks axes");
+  const size_t rank = options.taps.size(), item_rank = rank + !options.planar, batch_rank = input.size() - item_rank;
+  require(rank >= 1 && rank <= 3 && input.size() >= item_rank && pooled.size() == input.size(), "pooling lacks axes");
 
   std::vector<Axis> axes;
   for (size_t i = 0; i < rank; ++i) {
@@ -81,7 +83,7 @@ inline PoolProblem unpack_pool(const Buffers& buffers, const PoolOptions& option
   PoolProblem problem{};
   problem.task = task;
   problem.planes = product(input.first(batch_rank));
-  problem.channels = input.back();
+  problem.channels = options.planar ? 1 : input.back();
   simplify(axes, problem.planes, problem.channels);
   problem.rank = axes.size();
   axes.insert(axes.begin(), 3 - axes.size(), Axis::end_to_end(1, 1));

@@ -1,4 +1,4 @@
-// What the pooling kernels are asked to do. Every array is dense, with its channels last.
+// What the pooling kernels are asked to do. Every array is dense, with its channels last or just one.
 #pragma once
 
 #include <cstdint>
