@@ -106,7 +106,7 @@ def test_results_do_not_depend_on_the_batch(channels, window, kernel):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs to limit the cores")
-def test_results_do_not_depend_on_the_threads():
+def test_results_do_not_depend_on_the_threads(tmp_path):
     code = """
 import hashlib, os, sys
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
@@ -117,6 +117,6 @@ for shape, window in [((90, 80, 33), (3, 3)), ((300, 200, 1), (5, 5)), ((99999, 
         y, backward = jax.vjp(lambda x: pool(x, window, 2), x)
         print(hashlib.sha1(np.asarray(backward(y)[0])).hexdigest())
 """
-    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
-    one, many = (subprocess.check_output([sys.executable, "-c", code, n], env=environment) for n in ("1", "64"))
+    options = {"cwd": tmp_path, "env": os.environ | {"JAX_PLATFORMS": "cpu"}}
+    one, many = (subprocess.check_output([sys.executable, "-c", code, cores], **options) for cores in ("1", "64"))
     assert one == many and len(one.split()) == 6
