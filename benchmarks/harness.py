@@ -51,6 +51,17 @@ def mean_difference(expected: np.ndarray, found: np.ndarray) -> float:
     return round(float(np.abs(found - expected).mean() / np.ptp(expected)), 6)
 
 
+def with_gradient(function: Callable[..., jax.Array], count: int) -> Callable[..., Any]:
+    """Gives the gradients in the first `count` inputs, and then the result, which serves as its own cotangent."""
+
+    def both(*inputs: jax.Array) -> Any:
+        result, backward = jax.vjp(lambda *x: function(*x, *inputs[count:]), *inputs[:count])
+        result = jax.lax.optimization_barrier(result)  # As a model between the two passes would be.
+        return *backward(result), result
+
+    return both
+
+
 def ours(name: str, function: Callable[..., Any], inputs: Any, answer: Callable[[Any], Any] | None) -> Contender:
     return Contender(name, lambda: function(*inputs), answer)
 

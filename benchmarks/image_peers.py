@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import workloads
-from harness import Contender, installed
+from harness import Contender, installed, with_gradient
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,16 +59,10 @@ class Job:
         return [(side // 2, side - side // 2) for side in slack]
 
     def program(self, function: Callable[..., jax.Array]) -> Callable[..., Any]:
-        """`function`, jitted with any neighbours or gradient. The result serves as its own cotangent."""
+        """`function`, jitted with any neighbours or gradient."""
         if self.neighbours:
             return jax.jit(lambda images, *others: function(images * 1.1, *others).clip(-2, 2))
-
-        def both(*inputs: jax.Array) -> Any:
-            result, backward = jax.vjp(lambda *x: function(*x, *inputs[len(x) :]), *inputs[: self.gradient])
-            result = jax.lax.optimization_barrier(result)  # As a model between the two passes would be.
-            return *backward(result), result
-
-        return jax.jit(both if self.gradient else function)
+        return jax.jit(with_gradient(function, self.gradient) if self.gradient else function)
 
 
 def sample(result: Any) -> np.ndarray:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from harness import Contender, installed
+from harness import Contender, installed, with_gradient
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,14 +48,8 @@ class Job:
         return tuple(np.ascontiguousarray(x[np.arange(count) % len(x)]) for x in moved)
 
     def program(self, function: Callable[..., jax.Array]) -> Callable[..., Any]:
-        """`function`, jitted with any gradient. The result serves as its own cotangent."""
-
-        def both(x: jax.Array, *indices: jax.Array) -> Any:
-            result, backward = jax.vjp(lambda x: function(x, *indices), x)
-            result = lax.optimization_barrier(result)  # As a model between the two passes would be.
-            return *backward(result), result
-
-        return jax.jit(both if self.gradient else function)
+        """`function`, jitted with any gradient."""
+        return jax.jit(with_gradient(function, 1) if self.gradient else function)
 
 
 def sample(result: Any) -> np.ndarray:

@@ -49,7 +49,7 @@ def average(x: jax.Array, window: Window, count_padding: bool) -> jax.Array:
     (sums,) = _reduce([x], [0], lax.add, dict(enumerate(window.axes)))
     for i, axis in enumerate(window.axes):
         bounds = (-axis.low, axis.cells + axis.high) if count_padding else (0, axis.cells)
-        sums /= _along(_taps_within(axis, *bounds)[1], i - x.ndim, x.ndim).astype(x.dtype)
+        sums /= _along(_taps_within(axis, *bounds)[1], i, x.ndim).astype(x.dtype)
     return sums
 
 
