@@ -3,7 +3,8 @@ project(jaxops LANGUAGES CXX)
 
 # Kernels are built once for each instruction set; handlers once.
 set(cpu_kernels src/boxes/cpu/nms.cc src/image/cpu/normalize.cc src/image/cpu/resample.cc
-                src/pooling/cpu/fold.cc src/pooling/cpu/scatter.cc src/pooling/cpu/unpool.cc)
+                src/pooling/cpu/fold.cc src/pooling/cpu/gather.cc src/pooling/cpu/scatter.cc
+                src/pooling/cpu/unpool.cc)
 set(cpu_handlers src/boxes/cpu/handlers.cc src/image/cpu/handlers.cc src/pooling/cpu/handlers.cc)
 set(cuda_kernels src/boxes/cuda/nms.cu src/image/cuda/nearest.cu src/image/cuda/normalize.cu
                  src/image/cuda/resample.cu src/image/cuda/transpose.cu src/pooling/cuda/long_windows.cu

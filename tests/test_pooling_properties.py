@@ -127,6 +127,12 @@ CHOSEN = {
     "all but the middle axis": Geometry(2, (5, 3, 5), 4, (2, 1, 3)),
     "no axis": Geometry(2, (4, 5), 3, (1, 1)),
     "more windows than cells": Geometry(2, (3, 2), 8, output_size=(11, 7)),
+    "far more windows than cells": Geometry(1, (3, 2), 35, output_size=(60, 45)),
+    "overlapping windows, many channels": Geometry(2, (17, 19), 88, (5, 7), padding=((4, 1), (2, 6))),
+    "overlapping strided windows": Geometry(2, (31, 23), 70, (9, 7), (2, 2), ((4, 4), (3, 0)), ceil_mode=True),
+    "small windows, every width of vector": Geometry(2, (5, 6), 119, (2, 3), (1, 2), SAME, (3, 1)),
+    "stride 2, one channel, dilated": Geometry(3, (5, 131), 1, (2, 3), (1, 2), ((1, 0), (5, 4)), (1, 3)),
+    "fewer windows than a chunk": Geometry(1, (57,), 1, (2,), padding=((1, 0),)),
 }
 
 
@@ -134,6 +140,12 @@ CHOSEN = {
 @pytest.mark.parametrize("name", CHOSEN)
 def test_chosen_geometries(name, check, implementation):
     check(CHOSEN[name], np.random.default_rng(list(CHOSEN).index(name)), implementation)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+def test_maxima_larger_than_the_cache(dtype, kernel):
+    geometry = Geometry(56 // np.dtype(dtype).itemsize, (64, 64), 128, (3, 3), (2, 2), SAME)
+    check_max(geometry, np.random.default_rng(0), kernel, dtype)
 
 
 @pytest.mark.parametrize("name", ["global, two passes", "256 taps"])

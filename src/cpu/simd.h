@@ -47,6 +47,35 @@ inline void store(T* unaligned, Vector<T> vector) {
   __builtin_memcpy(unaligned, &vector, sizeof(vector));
 }
 
+// Stores past the cache where it can, which spares reading what the values replace. The thread must call
+// `finish_streaming` before another reads them.
+template <class T, int kCount>
+inline void stream(T* aligned, const T (&values)[kCount]) {
+  [[maybe_unused]] const void* from = values;
+  [[maybe_unused]] void* to = aligned;
+#ifdef __AVX512F__
+  if constexpr (sizeof(values) == 64) return _mm512_stream_si512(static_cast<__m512i*>(to), _mm512_loadu_si512(from));
+#endif
+#ifdef __AVX2__
+  if constexpr (sizeof(values) == 32) {
+    return _mm256_stream_si256(static_cast<__m256i*>(to), _mm256_loadu_si256(static_cast<const __m256i*>(from)));
+  }
+#endif
+  __builtin_memcpy(aligned, values, sizeof(values));
+}
+
+inline void finish_streaming() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
+template <class V, class Tags>
+inline V add_where_equal(V total, V value, Tags a, Tags b) {
+  if constexpr (kVectorBytes == 64) return a == b ? total + value : total;  // One masked addition.
+  return total + V(Tags(value) & (a == b));
+}
+
 // Covers [0, count) with calls of vector(first), of which the last may overlap, or if it is too short, of scalar(i).
 template <int kStep, class Wide, class Narrow>
 [[gnu::always_inline]] inline void for_each_vector(int64_t count, Wide vector, Narrow scalar) {
@@ -100,6 +129,9 @@ inline auto unordered(V a, V b) -> decltype(a < b) {
 // The greatest of each lane's values, or NaN if any is. Three cost less than two calls.
 template <class V>
 inline V maximum(V a, V b) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(a[0]) == 4) return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+#endif
   return V(decltype(a < b)(greater_or_second(a, b)) | (a != a));
 }
 
@@ -111,7 +143,15 @@ inline V maximum(V a, V b, V c) {
 // Takes the lanes where `value` is NaN or at least `best`, with their `tag`.
 template <class V, class Tags>
 inline void keep_greater(V value, Tags tag, V& best, Tags& best_tag) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  if constexpr (sizeof(value[0]) == 4) {  // One comparison masks the other, which GCC does not find.
+    const __mmask16 is_number = _mm512_cmp_ps_mask(value, value, _CMP_ORD_Q);
+    const __mmask16 loses = _mm512_mask_cmp_ps_mask(is_number, value, best, _CMP_NGE_UQ);
+    best = _mm512_mask_blend_ps(loses, value, best);
+    best_tag = Tags(_mm512_mask_blend_epi32(loses, __m512i(tag), __m512i(best_tag)));
+    return;
+  }
+#elif defined(__AVX2__)
   if constexpr (sizeof(value[0]) == 4) {  // With anything else, GCC adds steps to the chain.
     const __m256 wins = _mm256_or_ps(_mm256_cmp_ps(value, best, _CMP_GE_OQ), _mm256_cmp_ps(value, value, _CMP_UNORD_Q));
     asm("vblendvps %2, %1, %0, %0" : "+x"(best) : "x"(value), "x"(wins));
@@ -124,29 +164,46 @@ inline void keep_greater(V value, Tags tag, V& best, Tags& best_tag) {
   best_tag = wins ? tag : best_tag;
 }
 
-// Of bytes, to 16-bit integers.
+// Of bytes, to wider integers.
 template <class Wide, class Byte>
 inline Vector<Wide> load_widened(const Byte* unaligned) {
-  static_assert(sizeof(Wide) == 2 && sizeof(Byte) == 1);
+  static_assert(sizeof(Byte) == 1);
+  [[maybe_unused]] constexpr bool kSigned = std::is_signed_v<Byte>;
+  [[maybe_unused]] constexpr bool kToShorts = sizeof(Wide) == 2, kToInts = sizeof(Wide) == 4 && !kSigned;
 #if defined(__AVX512F__)
-  const __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(unaligned));
-  return Vector<Wide>(std::is_signed_v<Byte> ? _mm512_cvtepi8_epi16(bytes) : _mm512_cvtepu8_epi16(bytes));
+  if constexpr (kToShorts) {
+    const __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(unaligned));
+    return Vector<Wide>(kSigned ? _mm512_cvtepi8_epi16(bytes) : _mm512_cvtepu8_epi16(bytes));
+  } else if constexpr (kToInts) {  // The masked form, because the plain one sets off a false warning in GCC 12.
+    return Vector<Wide>(_mm512_maskz_cvtepu8_epi32(-1, _mm_loadu_si128(reinterpret_cast<const __m128i*>(unaligned))));
+  }
 #elif defined(__AVX2__)
-  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(unaligned));
-  return Vector<Wide>(std::is_signed_v<Byte> ? _mm256_cvtepi8_epi16(bytes) : _mm256_cvtepu8_epi16(bytes));
-#else
+  if constexpr (kToShorts) {
+    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(unaligned));
+    return Vector<Wide>(kSigned ? _mm256_cvtepi8_epi16(bytes) : _mm256_cvtepu8_epi16(bytes));
+  } else if constexpr (kToInts) {
+    return Vector<Wide>(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(unaligned))));
+  }
+#elif defined(__SSE2__)
+  if constexpr (kToInts) {
+    return Vector<Wide>(_mm_unpacklo_epi16(_mm_unpacklo_epi8(_mm_loadu_si32(unaligned), __m128i{}), __m128i{}));
+  }
+#endif
   typedef Byte Bytes __attribute__((vector_size(kLanes<Wide>)));
   Bytes bytes;
   __builtin_memcpy(&bytes, unaligned, sizeof(bytes));
   return __builtin_convertvector(bytes, Vector<Wide>);
-#endif
 }
 
 // Stores the low bytes of each of a vector's integers.
 template <class Narrow, class V>
 inline void store_narrowed(Narrow* unaligned, V vector) {
   constexpr int kCount = sizeof(V) / sizeof(vector[0]);
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  if constexpr (kCount == 16 && sizeof(Narrow) == 1) {
+    return _mm_storeu_si128(reinterpret_cast<__m128i*>(unaligned), _mm512_maskz_cvtepi32_epi8(-1, __m512i(vector)));
+  }
+#elif defined(__AVX2__)
   if constexpr (kCount == 8 && sizeof(Narrow) == 1) {
     const __m256i bytes = _mm256_shuffle_epi8(__m256i(vector), _mm256_set1_epi32(0x0c080400));
     const __m128i joined = _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1));
@@ -181,6 +238,7 @@ inline V shuffle(V a, V b, Source source) {
 template <int kParity, class V>
 inline V every_other(V a, V b) {
   constexpr int kCount = sizeof(V) / sizeof(a[0]), kHalf = 8 / sizeof(a[0]);
+  if constexpr (kVectorBytes == 64) return shuffle(a, b, [](int lane) { return 2 * lane + kParity; });  // One step.
   auto halves = Vector<double>(shuffle(a, b, [](int lane) {
     return lane / kHalf % 2 * kCount + lane / (2 * kHalf) * 2 * kHalf + lane % kHalf * 2 + kParity;
   }));

@@ -98,8 +98,7 @@ inline PoolProblem unpack_pool(const Buffers& buffers, const PoolOptions& option
     const ffi::AnyBuffer codes = task == Task::kScatter ? buffers.operand(1) : buffers.result(1);
     problem.codes = codes.untyped_data();
     problem.wide_codes = codes.element_type() == ffi::U32;
-    const double taps = static_cast<double>(axes[0].taps) * axes[1].taps * axes[2].taps;
-    require(problem.wide_codes ? problem.rank == 1 : taps <= kMaxShortTaps,
+    require(problem.wide_codes ? problem.rank == 1 : problem.taps() <= kMaxShortTaps,
             "the codes cannot number the window's taps");
   }
   return problem;

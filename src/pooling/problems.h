@@ -42,6 +42,7 @@ struct PoolProblem {
 
   JAXOPS_SHARED int64_t cells() const { return int64_t{axes[0].cells} * axes[1].cells * axes[2].cells; }
   JAXOPS_SHARED int64_t windows() const { return int64_t{axes[0].windows} * axes[1].windows * axes[2].windows; }
+  double taps() const { return 1.0 * axes[0].taps * axes[1].taps * axes[2].taps; }  // It may pass 2^63.
 
   // Where the first axis's windows lie end to end, it can be cut into planes at any of them. This gives each plane at
   // most `wanted` of them, unless no number near that divides them all.

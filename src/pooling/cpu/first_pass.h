@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "pooling/cpu/taps.h"
+#include "pooling/cpu/overlaps.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 
@@ -101,7 +101,7 @@ class ChannelsInLanes : public FirstPass<Real> {
     for (const char* row : rows) {
       visit_source<kTask, Real>(problem_, [&]<class Pixel>(Pixel) {
         const Sources<const Pixel, Real> from{{reinterpret_cast<const Pixel*>(row)}, problem_.channels};
-        fold_taps<Source::kPixels>(table_, results, from, channels_, to, ahead_.from(row));
+        fold_axis<Source::kPixels>(this->axis_, table_, results, from, channels_, to, ahead_.from(row));
       });
       to = to + this->pitch_;
     }

@@ -37,7 +37,7 @@ class Folder : public TileWorker {
   void operator()(const Tile& tile) override {
     tile_ = &tile;
     pitch_ = across_->start(tile);
-    at_once_ = ceil_div(kBatchValues, pitch_);
+    at_once_ = greater<int64_t>(group_size(kTask, problem_.axes[1]), ceil_div(kBatchValues, pitch_));
     results_ = result_buffer_.resize(at_once_ * pitch_, kCoded);
     if (problem_.rank == 1) return fold_planes();
 
@@ -75,7 +75,7 @@ class Folder : public TileWorker {
     for (int64_t plane = tile_->planes.begin; plane < tile_->planes.end; plane += at_once_) {
       const int64_t count = lesser<int64_t>(at_once_, tile_->planes.end - plane);
       across_->fold_next(count, results_);
-      finish(ResultRows(problem_, *tile_, plane, 0, 0, count));
+      finish(ResultRows(problem_, *tile_, plane, 0, 0, count), results_);
     }
   }
 
@@ -87,7 +87,7 @@ class Folder : public TileWorker {
       across_->fold_next(count, rows_.start + slot * pitch_);
       folded_ += count;
     }
-    fold_taps<Source::kRing>(down_, batch, rows_, pitch_, to, prefetcher);
+    fold_axis<Source::kRing>(problem_.axes[1], down_, batch, rows_, pitch_, to, prefetcher);
     if (batch.end < tile_->results[1].size()) return;
     top_ += tile_->sources[1].size();
     rows_.origin = top_ % rows_.size;
@@ -103,8 +103,9 @@ class Folder : public TileWorker {
   void fold_image(int64_t plane) {
     for_each_batch([&](Range batch) {
       const ResultRows target(problem_, *tile_, plane, 0, batch.begin, batch.size());
-      fold_down(batch, results_, target.prefetcher());
-      finish(target);
+      const Coded<Real> rows = rows_for(target);
+      fold_down(batch, rows, target.prefetcher());
+      finish(target, rows);
     });
   }
 
@@ -120,21 +121,26 @@ class Folder : public TileWorker {
       for_each_batch([&](Range batch) {
         const ResultRows target(problem_, *tile_, plane, z, batch.begin, batch.size());
         const Sources<Real, Real> from{slices + batch.begin * pitch_, slice, 0, ring_slices};
-        fold_taps<Source::kRing>(through_, {z, z + 1}, from, batch.size() * pitch_, results_, target.prefetcher());
-        finish(target);
+        const Coded<Real> rows = rows_for(target);
+        fold_taps<Source::kRing>(through_, {z, z + 1}, from, batch.size() * pitch_, rows, target.prefetcher());
+        finish(target, rows);
       });
     }
   }
 
-  [[gnu::noinline]] void finish(const ResultRows& target) const {
-    const Coded<Real> rows = results_;
+  Coded<Real> rows_for(const ResultRows& target) const {
+    Real* const in_place = target.in_place<Real>(pitch_);
+    return {in_place ? in_place : results_.values, results_.codes};
+  }
+
+  [[gnu::noinline]] void finish(const ResultRows& target, Coded<Real> rows) const {
     const int64_t rectified = is_maximum(kTask) && problem_.relu ? target.count() * pitch_ : 0;
     for (int64_t i = 0; i < rectified; i += kLanes<Real>) {
-      const Vector<Real> values = load(rows.values + i);
-      store(rows.values + i, values < 0 ? 0 : values);
-      // A NaN passes no gradient either.
-      const auto passes = (values > 0) & (values <= kGreatestNumber<Real>);
-      if constexpr (kCoded) store(rows.codes + i, passes ? load(rows.codes + i) : kNoCode<CodeOf<Real>>);
+      Vector<Real> values = load(rows.values + i);
+      auto codes = kCoded ? load(rows.codes + i) : Vector<CodeOf<Real>>{};
+      rectify<Real>(values, codes);
+      store(rows.values + i, values);
+      if (kCoded) store(rows.codes + i, codes);
     }
     target.write(rows, pitch_);
   }
@@ -152,14 +158,16 @@ class Folder : public TileWorker {
   int64_t source_rows_, folded_, top_;  // The tile's, those that are done, and those before the current slice.
 };
 
-// In values: the rings, a row of results, and any copies of a source row, which should fit the nearest cache.
+// In values: the rings, a batch of results, and any copies of a source row, which should fit the nearest cache.
 double footprint(const PoolProblem& problem, const Tiling::Sizes& results, const Tiling::Sizes& sources) {
   using enum Tiling::Cut;
-  auto ring = [&](int i) {
+  const int32_t batch = group_size(problem.task, problem.axes[1]);
+  auto ring = [&](int i, int32_t results) {
+    const Axis& axis = problem.axes[i];
     const bool adjoint = is_adjoint(problem.task);
-    return lesser(sources[i], 1.0 * problem.axes[i].most_sources(adjoint) * problem.axes[i].step(adjoint));
+    return lesser(sources[i], 1.0 * axis.most_sources(adjoint) * axis.step(adjoint) + axis.pace(results - 1));
   };
-  const double rows = 1 + (problem.rank > 1) * ring(1) + (problem.rank > 2) * ring(0) * results[kHeight];
+  const double rows = batch + (problem.rank > 1) * ring(1, batch) + (problem.rank > 2) * ring(0, 1) * results[kHeight];
   const double copies = choose_lanes(problem) == InLanes::kResults ? 8 * greater(results[kWidth], sources[kWidth]) : 0;
   return ((1 + has_codes(problem.task)) * rows * results[kWidth] + copies) * results[kChannels];
 }

@@ -15,6 +15,7 @@ static ffi::Error handle_pool(ffi::RemainingArgs operands, ffi::RemainingRets re
     if (lacks_windows(buffers, options)) return void(std::memset(result.untyped_data(), 0, result.size_bytes()));
     const PoolProblem problem = unpack_pool(buffers, options);
     auto kernel = problem.task == Task::kScatter ? JAXOPS_ACTIVE_KERNEL(scatter) : JAXOPS_ACTIVE_KERNEL(fold);
+    if (JAXOPS_ACTIVE_KERNEL(suits_gather)(problem)) kernel = JAXOPS_ACTIVE_KERNEL(gather);
     kernel(problem, Threads::of(pool));
   });
 }

@@ -8,6 +8,8 @@ namespace jaxops::cpu {
 
 JAXOPS_DECLARE_KERNEL(void fold(const PoolProblem& problem, const Threads& threads))  // Every task but kScatter.
 JAXOPS_DECLARE_KERNEL(void scatter(const PoolProblem& problem, const Threads& threads))
+JAXOPS_DECLARE_KERNEL(bool suits_gather(const PoolProblem& problem))  // Which is then quicker than those two.
+JAXOPS_DECLARE_KERNEL(void gather(const PoolProblem& problem, const Threads& threads))
 JAXOPS_DECLARE_KERNEL(void unpool(const UnpoolProblem& problem, const Threads& threads))
 
 }  // namespace jaxops::cpu

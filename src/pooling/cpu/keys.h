@@ -12,6 +12,9 @@ inline constexpr Key kNanKey = INT16_MAX;
 template <class Real>
 inline constexpr Real kGreatestNumber = std::is_same_v<Real, Key> ? kNanKey - 1 : kInfinity<Real>;
 
+template <class Real>
+inline constexpr Real kLeast = std::is_same_v<Real, Key> ? INT16_MIN : -kInfinity<Real>;
+
 // Whether pixels of a type can be computed in Real, which is a float or Key.
 template <class Pixel, class Real>
 inline constexpr bool kComputesIn =

@@ -15,6 +15,13 @@ namespace jaxops::cpu::JAXOPS_ISA {
 template <class Real>
 using CodeOf = std::conditional_t<sizeof(Real) == 2, int16_t, std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>>;
 
+// Applies a ReLU, and clears the codes of what it cuts off. A NaN passes no gradient either.
+template <class Real>
+inline void rectify(Vector<Real>& values, Vector<CodeOf<Real>>& codes) {
+  codes = (values > 0) & (values <= kGreatestNumber<Real>) ? codes : kNoCode<CodeOf<Real>>;
+  values = values < 0 ? 0 : values;
+}
+
 // Values, and perhaps a code beside each.
 template <class Value, class Real = Value>
 struct Coded {
@@ -74,6 +81,13 @@ class ResultRows {
 
   int64_t count() const { return count_; }
 
+  // Where to compute the rows so that their values need no copy, or null if their type or pitch differs.
+  template <class Real>
+  Real* in_place(int64_t pitch) const {
+    const bool has_type = std::is_floating_point_v<Real> && size_of(problem_.result_type) == sizeof(Real);
+    return has_type && is_one_run(pitch) ? static_cast<Real*>(problem_.result) + offset_ : nullptr;
+  }
+
   Prefetcher prefetcher() const {
     const int64_t bytes = size_of(problem_.result_type);
     const int64_t pitch = runs_ == 1 ? row_pitch_ : problem_.channels;
@@ -85,7 +99,8 @@ class ResultRows {
     visit_pooled<Task::kMax>(problem_.result_type, [&]<class Pixel>(Pixel) {
       if constexpr (kComputesIn<Pixel, Real>) {
         auto convert = [](Pixel* to, Vector<Real> values) { store_values<Real>(to, values); };
-        write(from.values, pitch, static_cast<Pixel*>(problem_.result), convert);
+        if (from.values != in_place<Real>(pitch))
+          write(from.values, pitch, static_cast<Pixel*>(problem_.result), convert);
       }
     });
     if (!from.codes) return;
@@ -95,10 +110,11 @@ class ResultRows {
   }
 
  private:
+  bool is_one_run(int64_t pitch) const { return run_ == pitch && run_ == row_pitch_; }
+
   template <class Value, class Stored, class Store>
   void write(const Value* from, int64_t pitch, Stored* to, Store store_vector) const {
-    const bool is_one_run = run_ == pitch && run_ == row_pitch_;
-    const int64_t rows = is_one_run ? 1 : count_, run = is_one_run ? count_ * run_ : run_;
+    const int64_t rows = is_one_run(pitch) ? 1 : count_, run = is_one_run(pitch) ? count_ * run_ : run_;
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t i = 0; i < runs_; ++i) {
         const Value* values = from + row * pitch + i * run;
