@@ -14,7 +14,7 @@ template <class T>
 [[gnu::always_inline]] inline void prefetch_ahead(const T* values, int count) {
   constexpr int kAheadBytes = 4096;
 #pragma GCC unroll 4
-  for (size_t i = 0; i < count * sizeof(T); i += kLineBytes) {
+  for (uint64_t i = 0; i < count * sizeof(T); i += kLineBytes) {
     __builtin_prefetch(reinterpret_cast<const char*>(values) + kAheadBytes + i);
   }
 }

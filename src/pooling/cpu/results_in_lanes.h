@@ -169,7 +169,10 @@ class ResultsInLanes : public FirstPass<Real> {
         if (channels == 1) {
 #pragma GCC unroll 4
           for (int64_t i = 0; i < entries; ++i) to[i] = line[picks[i]];
-        } else {  // The next pixel overwrites what this one copies too much.
+        } else if (channels * sizeof(Real) <= 16) {  // The next pixel overwrites what this one copies too much.
+#pragma GCC unroll 4
+          for (int64_t i = 0; i < entries; ++i) std::memcpy(to + i * channels, line + picks[i], 16);
+        } else {
 #pragma GCC unroll 4
           for (int64_t i = 0; i < entries; ++i) store(to + i * channels, load(line + picks[i]));
         }
