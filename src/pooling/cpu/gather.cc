@@ -35,7 +35,10 @@ double footprint(const PoolProblem& problem, const Tiling::Sizes& results, const
 
 bool suits_gather(const PoolProblem& problem) {
   constexpr int kMostTaps = 16;  // Of a maximum. More are quicker one axis at a time.
+  constexpr int kMostDilation = 64;
   if (problem.wide_codes || !(is_maximum(problem.task) || problem.task == Task::kScatter)) return false;
+  // Tiles are not cut much smaller than a window, and their links would then outweigh the arrays.
+  if (std::ranges::any_of(problem.axes, [](const Axis& axis) { return axis.dilation > kMostDilation; })) return false;
   const int bytes = size_of(problem.source_type);
   if (problem.task == Task::kScatter) return beats_scatter(problem, problem.taps(), kVectorBytes / greater(bytes, 4));
   return problem.channels * greater(bytes, 2) >= kVectorBytes && problem.taps() <= kMostTaps &&

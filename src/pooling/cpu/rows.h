@@ -18,7 +18,8 @@ using CodeOf = std::conditional_t<sizeof(Real) == 2, int16_t, std::conditional_t
 // Applies a ReLU, and clears the codes of what it cuts off. A NaN passes no gradient either.
 template <class Real>
 inline void rectify(Vector<Real>& values, Vector<CodeOf<Real>>& codes) {
-  codes = (values > 0) & (values <= kGreatestNumber<Real>) ? codes : kNoCode<CodeOf<Real>>;
+  const auto passes = (values > 0) & (values <= kGreatestNumber<Real>);
+  codes = passes ? codes : kNoCode<CodeOf<Real>>;
   values = values < 0 ? 0 : values;
 }
 
