@@ -132,6 +132,7 @@ CHOSEN = {
     "overlapping strided windows": Geometry(2, (31, 23), 70, (9, 7), (2, 2), ((4, 4), (3, 0)), ceil_mode=True),
     "small windows, every width of vector": Geometry(2, (5, 6), 119, (2, 3), (1, 2), SAME, (3, 1)),
     "stride 2, one channel, dilated": Geometry(3, (5, 131), 1, (2, 3), (1, 2), ((1, 0), (5, 4)), (1, 3)),
+    "strided rows, few channels": Geometry(2, (150, 61), 3, (4, 3), (3, 2), ((3, 2), (1, 1)), (2, 1), ceil_mode=True),
     "fewer windows than a chunk": Geometry(1, (57,), 1, (2,), padding=((1, 0),)),
 }
 

@@ -8,11 +8,11 @@
 namespace jaxops::cpu::JAXOPS_ISA {
 
 inline constexpr int kLineBytes = 64;
+inline constexpr int kAheadBytes = 4096;  // How far ahead to fetch a stream.
 
-// Fetches what lies a page further along than `count` values. Unless it is inlined, GCC drops the call as useless.
+// Fetches what lies ahead of `count` values. Unless it is inlined, GCC drops the call as useless.
 template <class T>
 [[gnu::always_inline]] inline void prefetch_ahead(const T* values, int count) {
-  constexpr int kAheadBytes = 4096;
 #pragma GCC unroll 4
   for (uint64_t i = 0; i < count * sizeof(T); i += kLineBytes) {
     __builtin_prefetch(reinterpret_cast<const char*>(values) + kAheadBytes + i);

@@ -87,9 +87,9 @@ class ChannelsInLanes : public FirstPass<Real> {
     table_.fill(problem_, tile, 2);
     channels_ = tile.channels.size();
     // It prefetches a little further along a long row, or else the next row, unless that would leave the cache again.
-    constexpr int64_t kNearBytes = 4096, kFarBytes = 64 * 1024;
+    constexpr int64_t kFarBytes = 64 * 1024;
     const int64_t pixels = tile.sources[2].size(), run = channels_ * size_of(problem_.source_type);
-    const int64_t near = table_.taps[0].count * table_.step * pixel_bytes_ + kNearBytes;
+    const int64_t near = table_.taps[0].count * table_.step * pixel_bytes_ + kAheadBytes;
     const bool is_long = run == pixel_bytes_ && pixels * run > near;
     const bool is_worthwhile = (is_long ? near : pixels * run) <= kFarBytes;
     ahead_ = Prefetcher(is_long ? near : this->row_bytes_, run, pixel_bytes_, is_worthwhile ? pixels : 0);

@@ -1,6 +1,6 @@
 // Maxima, averages and the averages' adjoint, one axis at a time within each tile.
+#include "pooling/cpu/down_first.h"
 #include "pooling/cpu/kernels.h"
-#include "pooling/cpu/results_in_lanes.h"
 #include "pooling/cpu/taps_in_lanes.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
@@ -18,6 +18,15 @@ InLanes choose_lanes(const PoolProblem& problem) {
   // A strided adjoint would stage a copy of the row for each window that holds a cell.
   const bool has_many_copies = is_adjoint(problem.task) && axis.pace(1) > 1 && axis.most_sources(true) > 8;
   return axis.pace(1) >= 16 || is_mostly_padding || has_many_copies ? InLanes::kTaps : InLanes::kResults;
+}
+
+bool suits_down_first(const PoolProblem& problem) {
+  constexpr int64_t kLongestRow = 32 * 1024;
+  const int64_t taps = problem.axes[1].taps, stride = problem.axes[1].pace(1);
+  const int64_t length = problem.axes[2].cells * problem.channels;
+  return (problem.task == Task::kMax || problem.task == Task::kAverage) && problem.source_type != PixelType::kFloat64 &&
+         problem.rank == 2 && choose_lanes(problem) == InLanes::kResults && stride > 1 && taps >= stride &&
+         taps <= 4 * stride && length >= kLanes<float> && length <= kLongestRow;
 }
 
 template <Task kTask, class Real>
@@ -75,7 +84,7 @@ class Folder : public TileWorker {
     for (int64_t plane = tile_->planes.begin; plane < tile_->planes.end; plane += at_once_) {
       const int64_t count = lesser<int64_t>(at_once_, tile_->planes.end - plane);
       across_->fold_next(count, results_);
-      finish(ResultRows(problem_, *tile_, plane, 0, 0, count), results_);
+      ResultRows(problem_, *tile_, plane, 0, 0, count).finish(results_, pitch_);
     }
   }
 
@@ -105,7 +114,7 @@ class Folder : public TileWorker {
       const ResultRows target(problem_, *tile_, plane, 0, batch.begin, batch.size());
       const Coded<Real> rows = rows_for(target);
       fold_down(batch, rows, target.prefetcher());
-      finish(target, rows);
+      target.finish(rows, pitch_);
     });
   }
 
@@ -123,7 +132,7 @@ class Folder : public TileWorker {
         const Sources<Real, Real> from{slices + batch.begin * pitch_, slice, 0, ring_slices};
         const Coded<Real> rows = rows_for(target);
         fold_taps<Source::kRing>(through_, {z, z + 1}, from, batch.size() * pitch_, rows, target.prefetcher());
-        finish(target, rows);
+        target.finish(rows, pitch_);
       });
     }
   }
@@ -131,18 +140,6 @@ class Folder : public TileWorker {
   Coded<Real> rows_for(const ResultRows& target) const {
     Real* const in_place = target.in_place<Real>(pitch_);
     return {in_place ? in_place : results_.values, results_.codes};
-  }
-
-  [[gnu::noinline]] void finish(const ResultRows& target, Coded<Real> rows) const {
-    const int64_t rectified = is_maximum(kTask) && problem_.relu ? target.count() * pitch_ : 0;
-    for (int64_t i = 0; i < rectified; i += kLanes<Real>) {
-      Vector<Real> values = load(rows.values + i);
-      auto codes = kCoded ? load(rows.codes + i) : Vector<CodeOf<Real>>{};
-      rectify<Real>(values, codes);
-      store(rows.values + i, values);
-      if (kCoded) store(rows.codes + i, codes);
-    }
-    target.write(rows, pitch_);
   }
 
   const PoolProblem& problem_;
@@ -177,6 +174,12 @@ double footprint(const PoolProblem& problem, const Tiling::Sizes& results, const
 void fold(const PoolProblem& given, const Threads& threads) {
   using enum Tiling::Cut;
   const PoolProblem problem = with_convenient_planes(given);
+  if (suits_down_first(problem)) {
+    const Tiling tiling(problem, threads, {kPlanes, kHeight}, kCachedValues,
+                        [](const Tiling::Sizes& results, const Tiling::Sizes&) { return 4 * results[kHeight]; });
+    return problem.task == Task::kMax ? tiling.run<DownFirstFolder<Task::kMax>>(threads)
+                                      : tiling.run<DownFirstFolder<Task::kAverage>>(threads);
+  }
   const Tiling tiling(problem, threads, {kPlanes, kDepth, kHeight, kWidth, kChannels}, kCachedValues,
                       std::bind_front(footprint, problem));
   visit_constant<Task::kMax, Task::kArgMax, Task::kAverage, Task::kSpread>(

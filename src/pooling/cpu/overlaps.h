@@ -94,7 +94,7 @@ template <int kVectors, Source kSource, Task kTask, class Real, class Pixel>
 template <Source kSource, Task kTask, class Real, class Pixel>
 [[gnu::noinline]] void fold_overlaps(const TapTable<kTask, Real>& table, Range results, const Sources<Pixel, Real> from,
                                      int64_t length, Coded<Real> to, Prefetcher prefetcher) {
-  constexpr int kStep = kLanes<Real>, kAtOnce = kTask == Task::kArgMax ? 2 : 4;
+  constexpr int kStep = kLanes<Real>, kAtOnce = kTask == Task::kArgMax && kVectorBytes < 64 ? 2 : 4;
   const Taps<Real>* const taps = table.taps.data();
   const int32_t code_step = table.code_step;
   prefetcher.spread_over(results.size() * ceil_div<int64_t>(length, kAtOnce * kStep));

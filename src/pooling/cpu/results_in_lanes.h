@@ -13,6 +13,28 @@ class ResultsInLanes : public FirstPass<Real> {
  public:
   explicit ResultsInLanes(const PoolProblem& problem) : FirstPass<Real>(problem), channels_(problem.channels) {}
 
+  // The rows may be anywhere.
+  [[gnu::noinline]] void fold(RowList rows, Coded<Real> to, Prefetcher prefetcher) {
+    const int64_t count = rows.size(), plane = count * pitch_;
+    prefetcher.spread_over(2 * count);  // Half here, and half while folding.
+    copy_lines(rows, prefetcher);
+    const Real* staged = planes_ ? deal(count) : lines_;
+    const int64_t plane_pitch = planes_ ? plane + kStep : odd_lines_ - lines_;
+    table_.offsets.resize(shifts_.size());
+    for (size_t tap = 0; tap < shifts_.size(); ++tap) {
+      table_.offsets[tap] = shifts_[tap].plane * plane_pitch + shifts_[tap].pixels * channels_;
+    }
+    fold_taps<Source::kStaged>(table_, {0, 1}, Sources<const Real, Real>{{staged}}, plane, to, prefetcher);
+
+    for (int64_t row = 0; row < plane; row += pitch_) {
+      // Padding ties with a window of -inf alone.
+      for (size_t i = 0; kTask == Task::kArgMax && i < least_codes_.size(); ++i) {
+        to.codes[row + i] = greater(to.codes[row + i], least_codes_[i]);
+      }
+      for (size_t i = 0; kTask == Task::kAverage && i < shares_.size(); ++i) to.values[row + i] *= shares_[i];
+    }
+  }
+
  private:
   using FirstPass<Real>::problem_, FirstPass<Real>::axis_, FirstPass<Real>::pitch_;
   static constexpr int kStep = kLanes<Real>;
@@ -45,25 +67,8 @@ class ResultsInLanes : public FirstPass<Real> {
   }
 
   void fold(RowList rows, Coded<Real> to) override {
-    const int64_t count = rows.size(), plane = count * pitch_, row_bytes = this->row_bytes_;
-    auto prefetcher = Prefetcher(row_bytes, sources_.size() * this->pixel_bytes_, row_bytes, count).from(rows.back());
-    prefetcher.spread_over(2 * count);  // Half here, and half while folding.
-    copy_lines(rows, prefetcher);
-    const Real* staged = planes_ ? deal(count) : lines_;
-    const int64_t plane_pitch = planes_ ? plane + kStep : odd_lines_ - lines_;
-    table_.offsets.resize(shifts_.size());
-    for (size_t tap = 0; tap < shifts_.size(); ++tap) {
-      table_.offsets[tap] = shifts_[tap].plane * plane_pitch + shifts_[tap].pixels * channels_;
-    }
-    fold_taps<Source::kStaged>(table_, {0, 1}, Sources<const Real, Real>{{staged}}, plane, to, prefetcher);
-
-    for (int64_t row = 0; row < plane; row += pitch_) {
-      // Padding ties with a window of -inf alone.
-      for (size_t i = 0; kTask == Task::kArgMax && i < least_codes_.size(); ++i) {
-        to.codes[row + i] = greater(to.codes[row + i], least_codes_[i]);
-      }
-      for (size_t i = 0; kTask == Task::kAverage && i < shares_.size(); ++i) to.values[row + i] *= shares_[i];
-    }
+    const int64_t row_bytes = this->row_bytes_, run = sources_.size() * this->pixel_bytes_;
+    fold(rows, to, Prefetcher(row_bytes, run, row_bytes, rows.size()).from(rows.back()));
   }
 
   struct Shift {

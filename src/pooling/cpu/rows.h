@@ -95,6 +95,20 @@ class ResultRows {
     return Prefetcher(offset_ * bytes, run_ * bytes, pitch * bytes, runs_ * count_).from(problem_.result);
   }
 
+  // Applies any ReLU to a pooling's results, and writes them.
+  template <class Real>
+  [[gnu::noinline]] void finish(Coded<Real> rows, int64_t pitch) const {
+    const int64_t rectified = is_maximum(problem_.task) && problem_.relu ? count_ * pitch : 0;
+    for (int64_t i = 0; i < rectified; i += kLanes<Real>) {
+      Vector<Real> values = load(rows.values + i);
+      auto codes = rows.codes ? load(rows.codes + i) : Vector<CodeOf<Real>>{};
+      rectify<Real>(values, codes);
+      store(rows.values + i, values);
+      if (rows.codes) store(rows.codes + i, codes);
+    }
+    write(rows, pitch);
+  }
+
   template <class Real>
   [[gnu::noinline]] void write(Coded<Real> from, int64_t pitch) const {
     visit_pooled<Task::kMax>(problem_.result_type, [&]<class Pixel>(Pixel) {
