@@ -73,7 +73,7 @@ inline void finish_streaming() {
 template <class V, class Tags>
 inline V add_where_equal(V total, V value, Tags a, Tags b) {
   if constexpr (kVectorBytes == 64) return a == b ? total + value : total;  // One masked addition.
-  return total + V(Tags(value) & (a == b));
+  return total + V(Tags(value) & Tags(a == b));
 }
 
 // Covers [0, count) with calls of vector(first), of which the last may overlap, or if it is too short, of scalar(i).

@@ -83,7 +83,8 @@ class WindowGatherer : public TileWorker {
       for (const Step* end = step + count; step != end; ++step) {
         Vector<Code> wanted[kWindowVectors];
 #pragma GCC unroll 4
-        for (int i = 0; i < kWindowVectors; ++i) wanted[i] = load(fence_ + step->fence + i * kStep) + step->code;
+        for (int i = 0; i < kWindowVectors; ++i)
+          wanted[i] = load(fence_ + step->fence + i * kStep) + splat<Code>(step->code);
         for (const Link& row : rows) {
           const int64_t at = row.offset + step->first;
           const Pixel* values = sources + at;
@@ -97,7 +98,7 @@ class WindowGatherer : public TileWorker {
 #pragma GCC unroll 4
           for (int i = 0; i < kWindowVectors; ++i) {
             totals[i] = add_where_equal(totals[i], load_pixels<Real>(values + i * kStep),
-                                        load_widened<Code>(codes + i * kStep), wanted[i] + row.code);
+                                        load_widened<Code>(codes + i * kStep), wanted[i] + splat<Code>(row.code));
           }
         }
       }

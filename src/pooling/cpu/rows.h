@@ -11,9 +11,10 @@
 
 namespace jaxops::cpu::JAXOPS_ISA {
 
-// As wide as Real, so that one mask selects both.
+// As wide as Real, so that one mask selects both. Unsigned, because lanes past a row hold anything and may wrap.
 template <class Real>
-using CodeOf = std::conditional_t<sizeof(Real) == 2, int16_t, std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>>;
+using CodeOf =
+    std::conditional_t<sizeof(Real) == 2, uint16_t, std::conditional_t<sizeof(Real) == 4, uint32_t, uint64_t>>;
 
 // Applies a ReLU, and clears the codes of what it cuts off. A NaN passes no gradient either.
 template <class Real>
