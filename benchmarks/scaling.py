@@ -17,7 +17,7 @@ JOBS = {
     "max 13x13/1, one 20x20x512": Job("max", (1, 20, 20, 512), 13, 1),
     "max 13x13/1, one 20x20x512, with gradient": Job("max", (1, 20, 20, 512), 13, 1, gradient=True),
     "max 13x13/1, three 20x20x512, with gradient": Job("max", (3, 20, 20, 512), 13, 1, gradient=True),
-    "max 13x13/1, one 80x80x256": Job("max", (1, 80, 80, 256), 13, 1),
+    "max 13x13/1, one 80x80x256, with gradient": Job("max", (1, 80, 80, 256), 13, 1, gradient=True),
     "max 5x5/1, one 1080x1920x3, with gradient": Job("max", (1, 1080, 1920, 3), 5, 1, gradient=True),
     "avg 3x3/1, seventeen 35x35x288, with gradient": Job("avg", (17, 35, 35, 288), 3, 1, gradient=True),
 }

@@ -26,6 +26,8 @@ class Scatterer : public TileWorker {
     rows_.start(tile);
     const int64_t size = rows_.size();
     const bool is_in_place = std::is_same_v<Pixel, Real> && tile.channels.size() == problem_.channels;
+    const bool is_cut =
+        tile.results[0].size() < problem_.axes[0].cells || tile.results[1].size() < problem_.axes[1].cells;
     Real* const buffer = buffer_.resize(is_in_place ? 0 : size, false).values;
 
     for (int64_t plane = tile.planes.begin; plane < tile.planes.end; ++plane) {
@@ -41,7 +43,10 @@ class Scatterer : public TileWorker {
           cleared += fresh;
           const int64_t bytes = lesser<int64_t>(fresh * sizeof(Real), kMaxPrefetchBytes);
           const Prefetcher prefetcher = Prefetcher(2048, bytes, bytes, is_in_place).from(sums + cleared);
-          rows_.add(row_offset(problem_, tile, false, plane, z, y), start, sums, prefetcher);
+          const int64_t row = row_offset(problem_, tile, false, plane, z, y);
+          is_cut && (straddles(tile, 0, z) || straddles(tile, 1, y))
+              ? rows_.template add<true>(row, start, sums, prefetcher)
+              : rows_.template add<false>(row, start, sums, prefetcher);
         }
       }
       clear(sums + cleared, size - cleared);
@@ -54,6 +59,11 @@ class Scatterer : public TileWorker {
  private:
   using Real = RealOf<Pixel>;
   static constexpr int64_t kMaxPrefetchBytes = 128 * 1024;
+
+  bool straddles(const Tile& tile, int axis, int32_t window) const {
+    const Range cells = problem_.axes[axis].hull(window, false);
+    return cells.begin < tile.results[axis].begin || cells.end > tile.results[axis].end;
+  }
 
   const PoolProblem& problem_;
   RowScatter<Pixel, Code> rows_;

@@ -41,22 +41,29 @@ class RowScatter {
   }
   int64_t reach() const { return reach_; }  // From a row's start to the end of the cells that it can name.
 
-  // `offset` is the row's in the source, and `start` in the sums.
+  // `offset` is the row's in the source, and `start` in the sums. kStraddles is for windows that reach other tiles too.
+  template <bool kStraddles>
   [[gnu::noinline]] void add(int64_t offset, int64_t start, Real* sums, Prefetcher prefetcher) const {
     const Pixel* values = static_cast<const Pixel*>(problem_.source) + offset;
     const Code* codes = static_cast<const Code*>(problem_.codes) + offset;
     const uint64_t size = size_;
     const int64_t channels = pitches_[2], tap_pitch = distance(2, 1), windows = starts_.size(),
                   *starts = starts_.data();
-    Real spare = 0;  // Takes what belongs to no cell of the tile.
+    [[maybe_unused]] Real spares[16] = {};  // They take what other tiles own, in turn so that no addition waits.
     auto add_value = [&](int64_t corner, int64_t i) {
       const Code code = codes[i];
       const uint64_t at = corner + (sizeof(Code) == 1       ? taps_[code]
                                     : code == kNoCode<Code> ? kFarAway
                                                             : code * tap_pitch);
-      uintptr_t inside = reinterpret_cast<uintptr_t>(sums) + at * sizeof(Real);
-      asm("" : "+r"(inside));  // Keeps the compiler from branching, which the codes would defeat.
-      *(at < size ? reinterpret_cast<Real*>(inside) : &spare) += to_real<Real>(values[i]);
+      if constexpr (kStraddles) {
+        uintptr_t is_inside = -uintptr_t{at < size};
+        asm("" : "+r"(is_inside));  // Keeps the compiler from branching, which the codes would defeat.
+        const uintptr_t spare = reinterpret_cast<uintptr_t>(spares + i % std::size(spares));
+        const uintptr_t cell = reinterpret_cast<uintptr_t>(sums) + at * sizeof(Real);
+        *reinterpret_cast<Real*>(spare + ((cell - spare) & is_inside)) += to_real<Real>(values[i]);
+      } else if (at < size) {
+        sums[at] += to_real<Real>(values[i]);
+      }
     };
     if (problem_.channels == 1) {
       for (int64_t x = 0; x < windows; ++x) add_value(start + starts[x], x);
@@ -64,14 +71,20 @@ class RowScatter {
     }
 
     prefetcher.spread_over(windows);
+    const int64_t ahead = ceil_div<int64_t>(kAheadBytes / sizeof(Real) / 2, channels) * problem_.channels;
     for (int64_t x = 0; x < windows; ++x, values += problem_.channels, codes += problem_.channels) {
       prefetcher.step();
+      for (int64_t i = 0; i + kLineValues <= channels; i += kLineValues) {
+        __builtin_prefetch(values + ahead + i);
+        __builtin_prefetch(codes + ahead + i);
+      }
       const int64_t corner = start + starts[x];
       for (int64_t channel = 0; channel < channels; ++channel) add_value(corner + channel, channel);
     }
   }
 
  private:
+  static constexpr int64_t kLineValues = kLineBytes / sizeof(Pixel);
   static constexpr int64_t kFarAway = int64_t{1} << 62;
 
   int64_t distance(int axis, int32_t taps) const { return taps * problem_.axes[axis].dilation * pitches_[axis]; }

@@ -63,8 +63,10 @@ class Tiling {
 
     const double values = problem.planes * problem.channels * greater(problem.cells(), problem.windows());
     const double wanted = threads.count == 1 ? 1 : lesser<double>(threads.count * kTilesPerThread, values / kMinValues);
-    auto any = [](const Counts&) { return true; };
-    while (count() < wanted && halve(cuts, count() < 2 * threads.count ? kMaxCostGrowthIfIdle : kMaxCostGrowth, any));
+    // A cut may cost what it saves in idle threads, and a little more in case one runs late.
+    auto slowdown = [&](int64_t tiles) { return 1.0 * round_up(tiles, threads.count) / tiles; };
+    auto worth = [&] { return lesser(kMaxCostGrowthIfIdle, kCostOfSlack * slowdown(count()) / slowdown(2 * count())); };
+    while (count() < wanted && halve(cuts, worth(), [](const Counts&) { return true; }));
   }
 
   template <class Worker>
@@ -137,7 +139,7 @@ class Tiling {
   static constexpr int64_t kTilesPerThread = 8;
   static constexpr double kMinValues = 16384;    // Fewer are not worth waking a thread for.
   static constexpr double kMaxCostGrowth = 1.5;  // Past this, a cut costs more than leaving the cache.
-  static constexpr double kMaxCostGrowthIfIdle = 1.9;
+  static constexpr double kMaxCostGrowthIfIdle = 1.9, kCostOfSlack = 1.08;
   static constexpr double kRunCost = 256;  // Of starting to read somewhere else, in values.
 
   Sizes results(const Counts& parts) const {
