@@ -14,27 +14,21 @@ template <class Real, class Pixel>
 inline Vector<Real> load_pixels(const Pixel* pixels) {
   if constexpr (std::is_same_v<Pixel, Real>) return load(pixels);
   if constexpr (std::is_same_v<Real, float>) {
-    [[maybe_unused]] constexpr bool kByte = std::is_same_v<Pixel, uint8_t>, kHalf = std::is_same_v<Pixel, Float16>,
-                                    kBrain = std::is_same_v<Pixel, BFloat16>;
+    [[maybe_unused]] constexpr bool kHalf = std::is_same_v<Pixel, Float16>, kBrain = std::is_same_v<Pixel, BFloat16>;
+#ifdef __SSE2__
+    if constexpr (std::is_same_v<Pixel, uint8_t>) {
+      return __builtin_convertvector(load_widened<int32_t>(pixels), Vector<float>);
+    }
+#endif
 #if defined(__AVX512F__)
     // Masked forms, because the plain ones set off a false warning in GCC 12.
-    [[maybe_unused]] auto bytes = [&] { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(pixels)); };
     [[maybe_unused]] auto halves = [&] { return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(pixels)); };
-    if constexpr (kByte) return _mm512_maskz_cvtepi32_ps(-1, _mm512_maskz_cvtepu8_epi32(-1, bytes()));
     if constexpr (kHalf) return _mm512_maskz_cvtph_ps(-1, halves());
     if constexpr (kBrain) return Vector<float>(Vector<uint32_t>(_mm512_maskz_cvtepu16_epi32(-1, halves())) << 16);
 #elif defined(__AVX2__)
-    [[maybe_unused]] auto bytes = [&] { return _mm_loadl_epi64(reinterpret_cast<const __m128i*>(pixels)); };
     [[maybe_unused]] auto halves = [&] { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(pixels)); };
-    if constexpr (kByte) return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes()));
     if constexpr (kHalf) return _mm256_cvtph_ps(halves());
     if constexpr (kBrain) return Vector<float>(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves()), 16));
-#elif defined(__SSE2__)
-    if constexpr (kByte) {
-      int32_t bytes;
-      std::memcpy(&bytes, pixels, sizeof(bytes));
-      return _mm_cvtepi32_ps(_mm_unpacklo_epi16(_mm_unpacklo_epi8(_mm_cvtsi32_si128(bytes), __m128i{}), __m128i{}));
-    }
 #endif
   }
   Real values[kLanes<Real>];

@@ -186,7 +186,9 @@ inline Vector<Wide> load_widened(const Byte* unaligned) {
   }
 #elif defined(__SSE2__)
   if constexpr (kToInts) {
-    return Vector<Wide>(_mm_unpacklo_epi16(_mm_unpacklo_epi8(_mm_loadu_si32(unaligned), __m128i{}), __m128i{}));
+    int32_t four;
+    __builtin_memcpy(&four, unaligned, sizeof(four));
+    return Vector<Wide>(_mm_unpacklo_epi16(_mm_unpacklo_epi8(_mm_cvtsi32_si128(four), __m128i{}), __m128i{}));
   }
 #endif
   typedef Byte Bytes __attribute__((vector_size(kLanes<Wide>)));
