@@ -9,14 +9,16 @@ import sys
 import jax
 from tqdm import tqdm
 
+import blas
 import boxes
 import harness
 import image
 import jaxops
 import pooling
 import report
+import slicing
 
-FAMILIES = {"boxes": boxes.CASES, "image": image.CASES, "pooling": pooling.CASES}
+FAMILIES = {"boxes": boxes.CASES, "image": image.CASES, "pooling": pooling.CASES, "slicing": slicing.CASES, "blas": blas.CASES}
 
 
 def measure(case: harness.Case, device: jax.Device, options: argparse.Namespace, faults: list[str]) -> report.Row:

@@ -1,6 +1,7 @@
 """Seeded inputs for the benchmarks and the tests. Boxes are float32 corners in pixels."""
 
 import numpy as np
+import scipy.sparse
 
 Scene = tuple[np.ndarray, np.ndarray]  # Boxes and scores.
 
@@ -77,3 +78,21 @@ def photos(images: int, height: int, width: int, channels: int, seed: int = 0) -
     grain = rng.integers(0, 16, (height, width, channels), np.uint8)
     first = (90 + 80 * down[:, None].astype(np.float32) * across.astype(np.float32)).astype(np.uint8) + grain
     return first + (np.arange(images) % 64).astype(np.uint8)[:, None, None, None]
+
+
+def sparse_matrix(shape: tuple[int, int], entries: int, skew: str | None = None, seed: int = 0) -> scipy.sparse.csr_array:
+    """float32 CSR with about that many entries, in sorted, unique columns.
+
+    Rows are of about one length; or with `skew`, their lengths follow a "power law", or the middle "one row" has 90%.
+    """
+    rng = np.random.default_rng(seed)
+    rows, columns = shape
+    weights = rng.pareto(1.2, rows) if skew == "power law" else np.ones(rows)
+    if skew == "one row":
+        weights[rows // 2] = 9 * rows
+    lengths = np.minimum(rng.poisson(entries * weights / weights.sum()), columns)
+    indptr = np.append(0, lengths.cumsum()).astype(np.int32)
+    # Each entry falls somewhere in its own stretch of the row.
+    ranks, counts = np.arange(indptr[-1]) - np.repeat(indptr[:-1], lengths), np.repeat(lengths, lengths)
+    indices = rng.integers(ranks * columns // counts, (ranks + 1) * columns // counts, dtype=np.int32)
+    return scipy.sparse.csr_array((rng.standard_normal(indptr[-1], np.float32), indices, indptr), shape)

@@ -20,6 +20,10 @@ _DTYPES = {
     "integers": _INTEGERS,
     "floats or integers": FLOATS | _INTEGERS,
     "floats, integers or bools": FLOATS | _INTEGERS | {np.dtype(bool)},
+    "floats, int8 or uint8": FLOATS | {np.dtype(np.int8), np.dtype(np.uint8)},
+    "ordinary numbers or bools": FLOATS
+    | _INTEGERS
+    | set(map(np.dtype, (np.complex64, np.complex128, bool))),
     "uint8 or floats": FLOATS | {np.dtype(np.uint8)},
     "bools": frozenset([np.dtype(bool)]),
 }
@@ -43,9 +47,51 @@ def array(name: str, value: ArrayLike, holding: str | None) -> Array:
             value = jnp.asarray(value)  # A list of tracers.
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array: {error}") from None
-    if holding and value.dtype not in _DTYPES[holding]:
+    if holding and not holds(value.dtype, holding):
         raise TypeError(f"{name} must hold {holding}, got dtype {value.dtype}")
     return value
+
+
+def integers(name: str, value: ArrayLike) -> Array:
+    """Like `array`, but an empty list holds integers too, and a list may mix tracers of several types."""
+    if isinstance(value, list | tuple) and any(issubclass(kind, jax.core.Tracer) for kind in {*map(type, value)}):
+        return jnp.stack([jnp.asarray(as_indices(integers(name, item)), int) for item in value])
+    given = array(name, value, None)
+    return array(name, given.astype(np.int32) if given.size == 0 and not hasattr(value, "dtype") else given, "integers")
+
+
+def as_indices(x: Array) -> Array:
+    """As int32 or int64. A value that does not fit becomes the largest or the smallest that does."""
+    signed = jax.dtypes.canonicalize_dtype(np.int32 if np.can_cast(x.dtype, np.int32) else np.int64)
+    if x.dtype == signed:
+        return x
+    given, wanted = np.iinfo(x.dtype), np.iinfo(signed)
+    bounds = np.array([max(given.min, wanted.min), min(given.max, wanted.max)], x.dtype)
+    return x.clip(*bounds).astype(signed)
+
+
+def holds(dtype: Any, holding: str) -> bool:
+    return dtype in _DTYPES[holding]
+
+
+def check_fits(name: str, x: Array) -> None:
+    """For 64-bit NumPy integers, which JAX would wrap around."""
+    if isinstance(x, np.ndarray) and x.dtype.kind in "iu" and x.dtype.itemsize == 8 and x.size:
+        held = np.iinfo(jax.dtypes.canonicalize_dtype(x.dtype))
+        if held.dtype != x.dtype and (x.min() < held.min or x.max() > held.max):
+            raise ValueError(
+                f"{name} must fit {held.dtype}, to which JAX narrows {x.dtype}, got values from {x.min()} to "
+                f"{x.max()}. Convert them to floats, or enable jax_enable_x64."
+            )
+
+
+def known_parts(x: Array) -> list[np.ndarray[Any, Any]]:
+    """The values of `x` that this process holds, and none if it is traced."""
+    if isinstance(x, jax.core.Tracer):
+        return []
+    if isinstance(x, jax.Array) and not x.is_fully_addressable:
+        return [np.asarray(shard.data) for shard in x.addressable_shards]
+    return [np.asarray(x)]
 
 
 def compute_dtype(*dtypes: Any) -> np.dtype[Any]:
@@ -134,10 +180,8 @@ def _cache_key(value: Any) -> float | tuple[float, ...] | None:
 
 def _rounded(name: str, value: ArrayLike, dtype: np.dtype[Any], rule: Rule | None) -> Array:
     given = array(name, value, "floats or integers")
-    if rule and not isinstance(given, jax.core.Tracer):
-        # An array that spans several processes is checked by each, in the part that it holds.
-        parts = [shard.data for shard in given.addressable_shards] if isinstance(given, jax.Array) else [given]
-        for part in map(np.asarray, parts):
+    if rule:
+        for part in known_parts(given):
             if (broken := ~rule.holds(part)).any():
                 raise ValueError(f"{name} must be {rule.text}, got {part[broken][0]}")
     if given.dtype == dtype and not getattr(given, "weak_type", False):

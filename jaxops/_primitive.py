@@ -2,11 +2,14 @@
 
 Every operand and result of an op has the same `batch_rank` leading axes, where an operand's size 1 broadcasts. The
 rest are the axes of one item, which is all that an op's description deals with.
+
+A lookup is an op whose last operand holds positions in the others, of shape (*batch, *queries, coordinates). Its result
+has the query axes too. They are like batch axes that the other operands share, and for which they are never copied. If
+`options.adjoint`, the first operand has them in place of the result, which is a sum over them.
 """
 
 import dataclasses
 import functools
-import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
@@ -17,9 +20,9 @@ from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh
 
-from jaxops import _arguments, _build
+from jaxops import _arguments, _build, _sharding
 
 Implementation = Literal["native", "xla"] | None
 
@@ -38,6 +41,7 @@ class Op:
         attributes: The handler's attributes. None may depend on the batch, as a handler sees only its shard.
         cuda_scratch: The shapes and dtypes of further results, which the CUDA handler uses as working memory.
         broadcasts: Whether the kernels follow operands that broadcast. If not, they get copies.
+        is_lookup: Whether it has query axes, which its functions see as part of an item.
     """
 
     target: str
@@ -46,20 +50,21 @@ class Op:
     attributes: Callable[..., Mapping[str, Any]]
     cuda_scratch: Callable[..., Sequence[jax.ShapeDtypeStruct]] = lambda *operands, options: ()
     broadcasts: bool = True
+    is_lookup: bool = False
 
 
 def define(op: Op) -> Primitive:
     """Creates the op's primitive, to be called through `bind`."""
     primitive = Primitive(op.target)
     primitive.multiple_results = True
-    primitive.def_abstract_eval(functools.partial(_batched_avals, op.results))
+    primitive.def_abstract_eval(functools.partial(_batched_avals, op))
     compiled = jax.jit(primitive.bind, static_argnames=("batch_rank", "implementation", "options"))
     primitive.def_impl(jax.disable_jit(False)(compiled))
-    batching.primitive_batchers[primitive] = functools.partial(_batch, primitive)
+    batching.primitive_batchers[primitive] = functools.partial(_batch, op, primitive)
 
-    mlir.register_lowering(primitive, functools.partial(_lower, op, None))
+    mlir.register_lowering(primitive, functools.partial(_lower, op, primitive, None))
     for platform in _FFI_PLATFORMS:
-        mlir.register_lowering(primitive, functools.partial(_lower, op, platform), platform=platform)
+        mlir.register_lowering(primitive, functools.partial(_lower, op, primitive, platform), platform=platform)
     for platform, extension in _build.EXTENSIONS.items():
         jax.ffi.register_ffi_target(op.target, extension.targets[op.target], platform=_FFI_PLATFORMS[platform])
     jax.ffi.register_ffi_target_as_batch_partitionable(op.target)
@@ -81,6 +86,15 @@ def bind(
     return primitive.bind(*unified, batch_rank=batch_rank, implementation=implementation, options=options)
 
 
+def for_dtype(implementation: Implementation, name: str, dtype: Any, holding: str) -> Implementation:
+    """Plain JAX, where the kernels do not take this dtype. `holding` names those that they do."""
+    if _arguments.holds(dtype, holding):
+        return implementation
+    if implementation == "native":
+        raise TypeError(f"implementation='native' takes {name} of {holding}, got dtype {dtype}")
+    return "xla" if implementation is None else implementation
+
+
 def unbroadcast(cotangent: jax.Array, operand: ShapedArray, batch_rank: int) -> jax.Array:
     """Sums a cotangent over the batch axes along which its operand was broadcast."""
     axes = tuple(axis for axis in range(batch_rank) if operand.shape[axis] != cotangent.shape[axis])
@@ -96,12 +110,23 @@ def sharded_like(like: jax.Array, function: Callable[..., jax.Array]) -> Callabl
 
 
 def _batch(
-    primitive: Primitive, operands: Sequence[jax.Array], axes: Sequence[int | None], *, batch_rank: int, **params: Any
+    op: Op,
+    primitive: Primitive,
+    operands: Sequence[jax.Array],
+    axes: Sequence[Any],
+    *,
+    batch_rank: int,
+    **params: Any,
 ) -> tuple[Sequence[jax.Array], list[int]]:
+    if op.is_lookup and not params["options"].adjoint and all(axis is None for axis in axes[:-1]):
+        positions = jnp.moveaxis(operands[-1], axes[-1], batch_rank)
+        return bind(primitive, *operands[:-1], positions, batch_rank=batch_rank, **params), [batch_rank]
     leading = [
         jnp.expand_dims(x, 0) if axis is None else jnp.moveaxis(x, axis, 0)
         for x, axis in zip(operands, axes, strict=True)
     ]
+    if op.is_lookup and params["options"].adjoint:  # Its kernels take what they sum as one dense array.
+        leading[0] = _broadcast(leading, 1)[0]
     results = bind(primitive, *leading, batch_rank=batch_rank + 1, **params)
     return results, [0] * len(results)
 
@@ -111,31 +136,34 @@ def _items(avals: Sequence[Any], batch_rank: int) -> list[jax.ShapeDtypeStruct]:
 
 
 def _batched_avals(
-    describe: Callable[..., Sequence[jax.ShapeDtypeStruct]],
-    *operands: ShapedArray,
-    batch_rank: int,
-    implementation: Implementation,
-    options: Any,
+    op: Op, *operands: ShapedArray, batch_rank: int, implementation: Implementation, options: Any
 ) -> list[ShapedArray]:
-    """Puts the operands' batch axes, with their explicit sharding, before each shape that `describe` gives."""
+    """Puts the operands' batch axes, with their explicit sharding, before the shape of each result."""
     batch = lax.broadcast_shapes(*(x.shape[:batch_rank] for x in operands))
-    specs = [tuple(x.sharding.spec) for x in operands]
-    by_axis = [{spec[axis] for spec in specs} - {None} for axis in range(batch_rank)]
-    if any(len(names) > 1 for names in by_axis) or any(name for spec in specs for name in spec[batch_rank:]):
-        raise ValueError(
-            "jaxops can shard only batch axes, and each alike in all inputs, got "
-            f"{', '.join(x.str_short() for x in operands)}. Use jax.sharding.reshard first."
-        )
-    mesh = max((x.sharding.mesh for x in operands), key=lambda mesh: len(mesh.axis_names))
-    sharding = NamedSharding(mesh, PartitionSpec(*(next(iter(names), None) for names in by_axis)))
+    *ranks, result_rank = _splittable_ranks(op, operands, batch_rank, options)
+    sharding = _sharding.explicit(operands, ranks, result_rank)
     return [
         operands[0].update(shape=(*batch, *item.shape), dtype=item.dtype, weak_type=False, sharding=sharding)
-        for item in describe(*_items(operands, batch_rank), options=options)
+        for item in op.results(*_items(operands, batch_rank), options=options)
     ]
 
 
-def _lower(op: Op, platform: str | None, ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any) -> Any:
+def _splittable_ranks(op: Op, operands: Sequence[Any], batch_rank: int, options: Any) -> list[int]:
+    """How many batch and query axes each operand has, and then the results."""
+    ranks = [batch_rank] * (len(operands) + 1)
+    if op.is_lookup:
+        ranks[-2] = ranks[0 if options.adjoint else -1] = operands[-1].ndim - 1
+    return ranks
+
+
+def _lower(
+    op: Op, primitive: Primitive, platform: str | None, ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any
+) -> Any:
     implementation = params["implementation"]
+    if op.is_lookup and _sharding.may_be_partitioned(ctx):
+        ranks = _splittable_ranks(op, ctx.avals_in, params["batch_rank"], params["options"])
+        if lowered := _sharding.lower_split_queries(functools.partial(primitive.bind, **params), ranks, ctx, operands):
+            return lowered
     if implementation != "xla" and platform in _build.EXTENSIONS:
         return _lower_kernel(op, platform, ctx, operands, params)
     advice = "Reinstall it with nvcc on PATH and JAXOPS_CUDA=ON to get its CUDA kernels."
@@ -166,48 +194,21 @@ def _lower_kernel(
     inputs: Sequence[Any] = ctx.avals_in
     outputs: list[Any] = list(ctx.avals_out)
     if platform == "cuda":
-        outputs += _batched_avals(op.cuda_scratch, *inputs, **params)
+        scratch = op.cuda_scratch(*_items(inputs, batch_rank), options=options)
+        outputs += [ShapedArray((*outputs[0].shape[:batch_rank], *item.shape), item.dtype) for item in scratch]
 
     symbolic = any(jax.export.is_symbolic_dim(size) for x in (*inputs, *outputs) for size in x.shape)
-    partitioned = batch_rank > 0 and not symbolic and _may_be_partitioned(ctx)
+    partitioned = batch_rank > 0 and not symbolic and _sharding.may_be_partitioned(ctx)
     # XLA would split a size-1 axis too, and leave every shard but the first with zeros.
     if partitioned or not op.broadcasts or batch_rank > _MAX_BROADCAST_RANK:
         operands = _lower_jax(lambda *arrays: _broadcast(arrays, batch_rank), ctx, operands)
         inputs = [ShapedArray(outputs[0].shape[:batch_rank] + x.shape[batch_rank:], x.dtype) for x in inputs]
 
-    sharding = _sharding_attributes(inputs, outputs, batch_rank) if partitioned else None
+    sharding = _sharding.attributes(inputs, outputs, batch_rank) if partitioned else None
     attributes = op.attributes(*_items(inputs, batch_rank), options=options)
     call = jax.ffi.ffi_lowering(op.target, extra_attributes=sharding)
     results: Any = call(ctx.replace(avals_in=inputs, avals_out=outputs), *operands, **attributes)
     return list(results)[: len(ctx.avals_out)]
-
-
-def _may_be_partitioned(ctx: mlir.LoweringRuleContext) -> bool:
-    context = ctx.module_context.axis_context
-    if isinstance(context, mlir.SPMDAxisContext):
-        return set(context.mesh.axis_names) != set(context.manual_axes)
-    # An exported program may later be called on more devices than it was exported for.
-    return context.num_devices > 1 or ctx.module_context.lowering_parameters.for_export
-
-
-def _sharding_attributes(inputs: Sequence[Any], outputs: Sequence[Any], batch_rank: int) -> dict[str, Any]:
-    """Tells XLA's partitioners that each device can run the call on its own part of the batch."""
-    sizes = list(outputs[0].shape[:batch_rank])
-
-    def name(factor: int) -> str:  # Shardy's names are i to z, then z_1, z_2, ...
-        return chr(ord("i") + factor) if factor < 18 else f"z_{factor - 17}"
-
-    def factors(aval: Any) -> str:
-        own = range(len(sizes), len(sizes) + aval.ndim - batch_rank)
-        sizes.extend(aval.shape[batch_rank:])
-        return f"[{', '.join(map(name, itertools.chain(range(batch_rank), own)))}]"
-
-    mapping = "->".join(f"({', '.join(map(factors, avals))})" for avals in (inputs, outputs))
-    extents = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(sizes))
-    return {
-        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch_rank)}),
-        "sdy.sharding_rule": mlir.ir.Attribute.parse(f"#sdy.op_sharding_rule<{mapping} {{{extents}}}, custom>"),
-    }
 
 
 def _broadcast(arrays: Sequence[jax.Array], batch_rank: int) -> list[jax.Array]:

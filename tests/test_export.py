@@ -106,6 +106,42 @@ def test_pooling_gets_plain_jax_on_other_platforms(platform):
     assert "@jaxops_" not in export(pooling_steps, FEATURES, platforms=[platform]).mlir_module()
 
 
+def slicing_steps(dense, matrix, starts, **options):
+    def loss(dense, data):
+        sparse = jaxops.CSR(data, matrix.indices, matrix.indptr, matrix.shape)
+        parts = [jaxops.slice_matrix(m, starts, (2, 3), **options) for m in (dense, sparse)]
+        parts += [jaxops.take_rows(m, starts[:, 0], **options) for m in (dense, sparse)]
+        parts += [jaxops.sparse_max_pool(sparse, (1, 2, 3), taps, 1, "SAME", **options) for taps in (2, 6)]
+        return sum((part**2).sum() for part in parts), parts
+
+    return jax.grad(loss, (0, 1), has_aux=True)(dense, matrix.data), jaxops.blas.gemm(dense, dense, trans_a=True)
+
+
+SLICED = (
+    FEATURES[0, ..., 0],
+    jaxops.CSR([1.0, -2.0, 3.0, 4.0], [0, 4, 2, 2], [0, 2, 2, 4], (3, 6)),
+    np.int32([[0, 0], [2, 1], [-1, 3]]),
+)
+
+
+@pytest.mark.parametrize("shapes", [None, ("r, c", jaxops.CSR("n", "n", "_", (3, 6)), "k, 2")])
+def test_slicing_round_trip(shapes, implementation):
+    function = jax.jit(functools.partial(slicing_steps, implementation=implementation))
+    platform = "cpu" if jax.config.jax_default_device.platform == "cpu" else "cuda"
+    exported = export(function, *jax.export.symbolic_args_specs(SLICED, shapes), platforms=[platform])
+    assert_same(exported.call(*SLICED), function(*SLICED))
+
+
+@pytest.mark.parametrize("platform", ["tpu", "rocm"])
+def test_slicing_gets_plain_jax_on_other_platforms(platform):
+    assert "@jaxops_" not in export(slicing_steps, *SLICED, platforms=[platform]).mlir_module()
+
+
+def test_slicing_for_several_platforms():
+    inputs = jax.device_put(SLICED, jax.devices("cpu")[0])
+    assert_same(export(slicing_steps, *inputs, platforms=["tpu", "cpu"]).call(*inputs), jax.jit(slicing_steps)(*inputs))
+
+
 def test_a_program_for_one_device_runs_sharded():
     function = FUNCTIONS["nms"]
     mesh = jax.make_mesh((8,), ("data",), (AxisType.Auto,), devices=jax.devices("cpu"))

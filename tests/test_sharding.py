@@ -5,6 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -80,6 +81,29 @@ def pooling_gradients(images, crops, stds, **options):
     return jax.jvp(jax.grad(loss), *[(images.astype(np.float32),)] * 2)
 
 
+SPARSE = scipy.sparse.csr_array(np.float32(IMAGES[0, :, :12, 0]) % 3)
+MATRIX = jaxops.CSR.from_matrix(SPARSE)
+
+
+def slices_of_shared_matrices(images, crops, stds, **options):
+    def slices(matrix):
+        mapped = jax.vmap(lambda start: jaxops.slice_matrix(matrix, start, (3, 4), **options))(crops[..., :2])
+        return mapped, jaxops.take_rows(matrix, crops % 11, **options), jaxops.take_rows(matrix, crops[..., 1], **options)
+
+    return slices(MATRIX), slices(SPARSE.toarray())
+
+
+def slices_of_a_batch(images, crops, stds, **options):
+    def loss(dense, data):
+        matrix = jaxops.CSR(data, SPARSE.indices, SPARSE.indptr, SPARSE.shape)
+        parts = [jaxops.slice_matrix(m, crops[..., :2], (3, 4), **options) for m in (dense, matrix)]
+        parts += [jaxops.take_rows(m, crops % 11, **options) for m in (dense, matrix)]
+        parts += [jaxops.sparse_max_pool(matrix, (1, 3, 4), taps, 1, "SAME", **options) for taps in (2, 6)]
+        return sum((part**2).sum() for part in parts)
+
+    return jax.grad(loss, (0, 1))(images[..., 0].astype(np.float32), stds[..., None] * SPARSE.data[None])
+
+
 def cpu_mesh(shape, names, axis_type):
     return jax.make_mesh(shape, names, (axis_type,) * len(shape), devices=jax.devices("cpu"))
 
@@ -119,6 +143,43 @@ def test_boxes(mode, function, implementation):
 def test_images(mode, function, implementation):
     function = functools.partial(function, implementation=implementation)
     check_one_axis(mode, function, inputs=(IMAGES, CROPS, THRESHOLDS), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("implementation", ["native", "xla"])
+@pytest.mark.parametrize("function", [slices_of_shared_matrices, slices_of_a_batch])
+@pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
+def test_slicing(mode, function, implementation):
+    function = functools.partial(function, implementation=implementation)
+    check_one_axis(mode, function, inputs=(IMAGES, CROPS, THRESHOLDS), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("is_dense", [False, True])
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize(
+    ("shape", "spec"), [((16,), P("a")), ((16,), P(("a", "b"))), ((2, 4, 3), P("a", "b")), ((6,), P("a")), ((7,), P())]
+)
+def test_a_shared_matrix_is_not_copied_and_sums_its_gradient(shape, spec, axis_type, is_dense):
+    sparse = scipy.sparse.random_array((300, 200), density=0.5, format="csr", dtype=np.float32, rng=0)
+    values = sparse.toarray() if is_dense else sparse.data
+    rows = np.arange(np.prod(shape), dtype=np.int32).reshape(shape) % 5
+
+    def take(values, rows):
+        return jaxops.take_rows(values if is_dense else jaxops.CSR(values, sparse.indices, sparse.indptr, (300, 200)), rows)
+
+    gradient = jax.grad(lambda values, rows: (take(values, rows) ** 2).sum())
+    mesh = cpu_mesh((2, 4), ("a", "b"), axis_type)
+    inputs = jax.device_put((values, rows), (NamedSharding(mesh, P()), NamedSharding(mesh, spec)))
+    np.testing.assert_array_equal(take(*inputs), take(values, rows))
+    assert jax.jit(take).lower(*inputs).compile().memory_analysis().temp_size_in_bytes < values.nbytes / 4
+    with jax.set_mesh(mesh):
+        found = jax.jit(gradient)(*inputs)
+    np.testing.assert_allclose(found, gradient(values, rows), rtol=1e-6)
+
+
+def test_slicing_within_a_partly_manual_mesh():
+    take = functools.partial(jaxops.take_rows, MATRIX)
+    sharded = jax.jit(jax.shard_map(lambda rows: take(rows[0])[None], in_specs=P("a"), out_specs=P("a"), axis_names={"a"}))
+    check(take, sharded, cpu_mesh((2, 4), ("a", "b"), AxisType.Auto), P("a", "b"), [CROPS[..., 1].reshape(2, 4)])
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])

@@ -83,7 +83,7 @@ def _plain(x: jax.Array, *codes: jax.Array, options: Options) -> list[jax.Array]
     return [jax.linear_transpose(forward, results[0].update(dtype=x.dtype))(x)[0].astype(options.dtype)]
 
 
-def _attributes(*operands: Any, options: Options) -> dict[str, Any]:
+def attributes(*operands: Any, options: Options) -> dict[str, Any]:
     axes, centring = options.window
     # The handler works out what follows from sizes, because those may be symbolic.
     columns = [
@@ -123,6 +123,6 @@ def _transpose(
     return [_primitive.unbroadcast(cotangent, x.aval, batch_rank), *[None] * len(codes)]
 
 
-_pool_p = _primitive.define(_primitive.Op("jaxops_pool_v1", _results, _plain, _attributes, broadcasts=False))
+_pool_p = _primitive.define(_primitive.Op("jaxops_pool_v1", _results, _plain, attributes, broadcasts=False))
 ad.primitive_jvps[_pool_p] = _jvp
 ad.primitive_transposes[_pool_p] = _transpose

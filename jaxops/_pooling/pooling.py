@@ -9,14 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxops import _arguments
+from jaxops import _arguments, _primitive
 from jaxops._arguments import Array, ArrayLike
 from jaxops._pooling import pool, pool_plain, window
 from jaxops._pooling.pool import Options, Task
 from jaxops._pooling.window import Padding, Sizes, Window
 from jaxops._primitive import Implementation
-
-_KERNEL_DTYPES = _arguments.FLOATS | {np.dtype(np.int8), np.dtype(np.uint8)}
 
 
 def max_pool(
@@ -110,12 +108,7 @@ def adaptive_avg_pool(
 def _sliding(
     inputs: ArrayLike, window_shape: Any, strides: Any, padding: Any, dilation: Any, ceil_mode: Any, channel_axis: Any
 ) -> tuple[Array, Window, bool]:
-    taps = window.sizes("window_shape", window_shape)
-    if strides is None and not window.is_sequence(window_shape):
-        raise ValueError(
-            f"strides must be given when window_shape is one integer, got window_shape={window_shape}. "
-            f"PyTorch would take strides={window_shape}, and Flax strides=1."
-        )
+    taps = window.window_taps(window_shape, strides)
     x, cells, planar = window.feature_maps(inputs, len(taps), channel_axis)
     return x, window.poolable(window.sliding(cells, taps, strides, padding, dilation, ceil_mode)), planar
 
@@ -131,17 +124,14 @@ def _checked_max(
 ) -> Any:
     if _arguments.flag("return_indices", return_indices):
         window.check_indexable("with return_indices, the spatial shape of inputs", whole.cells)
-    return _max(x, whole, planar, _arguments.flag("relu", relu), bool(return_indices), implementation)
+    return maximum(x, whole, planar, _arguments.flag("relu", relu), bool(return_indices), implementation)
 
 
 @functools.partial(jax.jit, static_argnums=range(1, 6))
-def _max(
+def maximum(
     x: jax.Array, whole: Window, planar: bool, relu: bool, return_indices: bool, implementation: Implementation
 ) -> Any:
-    if x.dtype not in _KERNEL_DTYPES:
-        if implementation == "native":
-            raise TypeError(f"implementation='native' takes inputs of floats, int8 or uint8, got dtype {x.dtype}")
-        implementation = "xla" if implementation is None else implementation
+    implementation = _primitive.for_dtype(implementation, "inputs", x.dtype, "floats, int8 or uint8")
     options = functools.partial(Options, planar=planar, dtype=x.dtype, implementation=implementation)
     best, whole, restore = _arrange(x, whole, planar)
     passes = whole.passes()

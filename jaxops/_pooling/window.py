@@ -94,16 +94,20 @@ def sizes(name: str, value: Any, rank: int | None = None, minimum: int = 1, symb
     )
 
 
+def window_taps(window_shape: Any, strides: Any, rank: int | None = None) -> tuple[int, ...]:
+    checked = sizes("window_shape", window_shape, rank)
+    if strides is None and not is_sequence(window_shape):
+        raise ValueError(
+            f"strides must be given when window_shape is one integer, got window_shape={window_shape}. "
+            f"PyTorch would take strides={window_shape}, and Flax strides=1."
+        )
+    return checked
+
+
 def feature_maps(inputs: ArrayLike, rank: int, channel_axis: Any) -> tuple[Array, tuple[int, ...], bool]:
     """`inputs` as an array, the sizes of its `rank` spatial axes, and whether its channels come before those."""
     x = _arguments.array("inputs", inputs, "floats, integers or bools")
-    if isinstance(x, np.ndarray) and x.dtype.kind in "iu" and x.dtype.itemsize == 8 and x.size:
-        held = np.iinfo(jax.dtypes.canonicalize_dtype(x.dtype))
-        if x.min() < held.min or x.max() > held.max:
-            raise ValueError(
-                f"inputs must fit {held.dtype}, to which JAX narrows {x.dtype}, got values from {x.min()} to "
-                f"{x.max()}. Convert them to floats, or enable jax_enable_x64."
-            )
+    _arguments.check_fits("inputs", x)
     if x.ndim <= rank:
         raise ValueError(
             f"inputs must have {rank} spatial axes and one for channels, got shape {x.shape}. "

@@ -11,7 +11,7 @@ namespace nb = nanobind;
 namespace jaxops::cpu {
 
 extern "C" XLA_FFI_Handler jaxops_cpu_nms, jaxops_cpu_normalize, jaxops_cpu_resample, jaxops_cpu_pool,
-    jaxops_cpu_unpool;
+    jaxops_cpu_unpool, jaxops_cpu_sparse_pool, jaxops_cpu_slice;
 
 NB_MODULE(_cpu, module) {
   nb::dict targets;
@@ -20,6 +20,8 @@ NB_MODULE(_cpu, module) {
   targets["jaxops_resample_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cpu_resample));
   targets["jaxops_pool_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cpu_pool));
   targets["jaxops_unpool_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cpu_unpool));
+  targets["jaxops_sparse_pool_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cpu_sparse_pool));
+  targets["jaxops_slice_v1"] = nb::capsule(reinterpret_cast<void*>(jaxops_cpu_slice));
   module.attr("targets") = targets;
 
   nb::enum_<Isa>(module, "Isa").value("baseline", Isa::baseline).value("avx2", Isa::avx2).value("avx512", Isa::avx512);

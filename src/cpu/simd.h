@@ -306,21 +306,41 @@ inline __attribute__((always_inline)) void transpose(const Vector<T>* from, Vect
   for (int i = 0; i < kLanes<T>; ++i) to[i] = rows[i];
 }
 
+#ifndef __AVX512F__  // Whose comparisons give bits in the first place.
+// A bit for each lane of a comparison's result, with lanes of four or eight bytes.
+template <class Mask>
+inline uint32_t true_lanes(Mask mask) {
+#if defined(__AVX2__)
+  return sizeof(mask[0]) == 4 ? _mm256_movemask_ps(__m256(mask)) : _mm256_movemask_pd(__m256d(mask));
+#elif defined(__SSE2__)
+  return sizeof(mask[0]) == 4 ? _mm_movemask_ps(__m128(mask)) : _mm_movemask_pd(__m128d(mask));
+#else
+  uint32_t lanes = 0;
+  for (unsigned i = 0; i < sizeof(mask) / sizeof(mask[0]); ++i) lanes |= uint32_t{mask[i] != 0} << i;
+  return lanes;
+#endif
+}
+#endif
+
 // Bit i is set where a[i] > b[i], for vectors of float or double.
 template <class V>
 inline uint32_t greater_lanes(V a, V b) {
-  [[maybe_unused]] constexpr bool kFloat = sizeof(a[0]) == 4;
 #if defined(__AVX512F__)
-  return kFloat ? _mm512_cmp_ps_mask(__m512(a), __m512(b), _CMP_GT_OQ)
-                : _mm512_cmp_pd_mask(__m512d(a), __m512d(b), _CMP_GT_OQ);
-#elif defined(__AVX2__)
-  return kFloat ? _mm256_movemask_ps(__m256(a > b)) : _mm256_movemask_pd(__m256d(a > b));
-#elif defined(__SSE2__)
-  return kFloat ? _mm_movemask_ps(__m128(a > b)) : _mm_movemask_pd(__m128d(a > b));
+  return sizeof(a[0]) == 4 ? _mm512_cmp_ps_mask(__m512(a), __m512(b), _CMP_GT_OQ)
+                           : _mm512_cmp_pd_mask(__m512d(a), __m512d(b), _CMP_GT_OQ);
 #else
-  uint32_t lanes = 0;
-  for (unsigned i = 0; i < sizeof(a) / sizeof(a[0]); ++i) lanes |= uint32_t{a[i] > b[i]} << i;
-  return lanes;
+  return true_lanes(a > b);
+#endif
+}
+
+// Bit i is set where a[i] < b[i], for vectors of uint32_t or uint64_t.
+template <class V>
+inline uint32_t lesser_lanes(V a, V b) {
+  [[maybe_unused]] constexpr bool kInts = sizeof(a[0]) == 4;
+#if defined(__AVX512F__)
+  return kInts ? _mm512_cmplt_epu32_mask(__m512i(a), __m512i(b)) : _mm512_cmplt_epu64_mask(__m512i(a), __m512i(b));
+#else
+  return true_lanes(a < b);
 #endif
 }
 

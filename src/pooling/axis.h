@@ -5,35 +5,9 @@
 #include <numeric>
 
 #include "common/portable.h"
+#include "common/ratio.h"
 
 namespace jaxops {
-
-// Multiplies by a fraction, held to 64 binary places. That is exact for numbers below 2^31.
-class Ratio {
- public:
-  Ratio() = default;
-
-  // Gives the greatest integer that is at most the product.
-  static Ratio at_most(uint32_t numerator, uint32_t denominator) {
-    return Ratio(ceil_div<Wide>(Wide{numerator} << 64, denominator));
-  }
-
-  // Gives the greatest integer that is less than the product, which must be positive.
-  static Ratio less_than(uint32_t numerator, uint32_t denominator) {
-    return Ratio(ceil_div<Wide>(Wide{numerator} << 64, denominator) - 1);
-  }
-
-  JAXOPS_SHARED int32_t operator()(uint32_t x) const {
-    return x * whole_ + static_cast<uint32_t>((uint64_t{x} * high_ + (uint64_t{x} * low_ >> 32)) >> 32);
-  }
-
- private:
-  using Wide = unsigned __int128;
-
-  explicit Ratio(Wide bits) : whole_(bits >> 64), high_(bits >> 32), low_(bits) {}
-
-  uint32_t whole_, high_, low_;
-};
 
 // Of a number that shares no factor with the modulus.
 inline int32_t modular_inverse(int64_t number, int64_t modulus) {

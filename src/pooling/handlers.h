@@ -1,4 +1,5 @@
-// The signatures of the targets jaxops_pool_v1 and jaxops_unpool_v1, which the CPU and CUDA handlers share.
+// The signatures of the targets jaxops_pool_v1, jaxops_unpool_v1 and jaxops_sparse_pool_v1, which the CPU and CUDA
+// handlers share.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +7,8 @@
 
 #include "common/handler.h"
 #include "pooling/problems.h"
+#include "pooling/sparse_problem.h"
+#include "slicing/handlers.h"
 
 namespace jaxops {
 
@@ -54,10 +57,19 @@ inline Axis unpack_axis(const PoolOptions& options, size_t i, int64_t cells, int
   return axis;
 }
 
-// Leaves the kernels as few axes as give the same results and codes.
-inline void simplify(std::vector<Axis>& axes, int64_t& planes, int64_t& channels) {
+// A problem that lacks only its arrays. It leaves the kernels as few axes as give the same results and codes.
+inline PoolProblem simplified(const PoolOptions& options, std::vector<Axis> axes, int64_t planes, int64_t channels) {
   for (; axes.size() > 1 && axes.front().is_identity(); axes.erase(axes.begin())) planes *= axes.front().cells;
   for (; axes.size() > 1 && axes.back().is_identity(); axes.pop_back()) channels *= axes.back().cells;
+  PoolProblem problem{};
+  problem.task = static_cast<Task>(options.task);
+  problem.planes = planes;
+  problem.channels = channels;
+  problem.rank = axes.size();
+  axes.insert(axes.begin(), 3 - axes.size(), Axis::end_to_end(1, 1));
+  std::copy(axes.begin(), axes.end(), problem.axes);
+  problem.relu = options.relu;
+  return problem;
 }
 
 // Operands: values; then codes, for kScatter. Results: values; then codes, for kArgMax.
@@ -80,20 +92,11 @@ inline PoolProblem unpack_pool(const Buffers& buffers, const PoolOptions& option
   for (size_t i = 0; i < rank; ++i) {
     axes.push_back(unpack_axis(options, i, input[batch_rank + i], pooled[batch_rank + i]));
   }
-  PoolProblem problem{};
-  problem.task = task;
-  problem.planes = product(input.first(batch_rank));
-  problem.channels = options.planar ? 1 : input.back();
-  simplify(axes, problem.planes, problem.channels);
-  problem.rank = axes.size();
-  axes.insert(axes.begin(), 3 - axes.size(), Axis::end_to_end(1, 1));
-  std::copy(axes.begin(), axes.end(), problem.axes);
-
+  PoolProblem problem = simplified(options, axes, product(input.first(batch_rank)), options.planar ? 1 : input.back());
   problem.source = source.untyped_data();
   problem.result = result.untyped_data();
   problem.source_type = pixel_type(source);
   problem.result_type = pixel_type(result);
-  problem.relu = options.relu;
   if (has_codes(task)) {
     const ffi::AnyBuffer codes = task == Task::kScatter ? buffers.operand(1) : buffers.result(1);
     problem.codes = codes.untyped_data();
@@ -122,6 +125,43 @@ inline UnpoolProblem unpack_unpool(const Buffers& buffers, bool adjoint) {
           .result = result.untyped_data(),
           .value_bytes = static_cast<int>(ffi::ByteWidth(result.element_type())),
           .adjoint = adjoint};
+}
+
+// Operands: CSR values, or for kScatter the pooled array; indices; pointers; then codes, for kScatter. Results: the
+// other of those two; then codes, for kArgMax. The pooled array is (..., rows, channels, height, width).
+inline auto bind_sparse_pool() {
+  return ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attr<PoolOptions>("window").Attr<ffi::Span<const int32_t>>(
+      "image");
+}
+
+inline SparsePoolProblem unpack_sparse_pool(const Buffers& buffers, const PoolOptions& options,
+                                            ffi::Span<const int32_t> image) {
+  const Task task = static_cast<Task>(options.task);
+  const ffi::AnyBuffer values = is_adjoint(task) ? buffers.result(0) : buffers.operand(0);
+  const ffi::AnyBuffer pooled = is_adjoint(task) ? buffers.operand(0) : buffers.result(0);
+  const auto shape = pooled.dimensions();
+  require(shape.size() >= 4 && image.size() == 2 && options.taps.size() == 2, "sparse pooling lacks axes");
+  const auto batch = shape.first(shape.size() - 4), item = shape.last(4);
+  const Axis down = unpack_axis(options, 0, image[0], item[2]), across = unpack_axis(options, 1, image[1], item[3]);
+
+  PoolProblem row = simplified(options, {down, across}, item[1], 1);
+  row.source_type = row.result_type = pixel_type(pooled);
+  require(row.taps() <= kMaxShortTaps, "the codes cannot number the window's taps");
+  const SliceProblem all_rows{.windows = Windows::whole(product(batch), item[0], item[1] * image[0] * image[1]),
+                              .values = batched(values, batch),
+                              .cells = nullptr,
+                              .type = value_type(values),
+                              .adjoint = false};
+  void* codes = !has_codes(task) ? nullptr : (is_adjoint(task) ? buffers.operand(3) : buffers.result(1)).untyped_data();
+  return {.matrix = unpack_csr(all_rows, buffers, batch),
+          .row = row,
+          .down = down,
+          .across = across,
+          .height = Radix(image[0]),
+          .width = Radix(image[1]),
+          .channels = item[1],
+          .pooled = pooled.untyped_data(),
+          .codes = static_cast<uint8_t*>(codes)};
 }
 
 }  // namespace jaxops

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "common/pixels.h"
+#include "common/visit.h"
 #include "pooling/axis.h"
 
 namespace jaxops {
@@ -84,15 +85,6 @@ void visit_pooled(PixelType type, Visit visit) {
   visit_float<double>(type, visit);
 }
 
-template <auto kValue>
-using Constant = std::integral_constant<decltype(kValue), kValue>;
-
-// Calls `visit` with `value` as a constant. It must be among kValues.
-template <auto... kValues, class Value, class Visit>
-void visit_constant(Value value, Visit visit) {
-  ((value == kValues ? visit(Constant<kValues>{}) : void()), ...);
-}
-
 // Writes each value at its index among zeros, and the last of those that share one. The adjoint reads them back.
 struct UnpoolProblem {
   int64_t planes, channels;
@@ -103,13 +95,5 @@ struct UnpoolProblem {
   int value_bytes;
   bool adjoint;
 };
-
-// Calls `visit` with an unsigned integer of that size.
-template <class Visit>
-void visit_word(int bytes, Visit visit) {
-  if (bytes == 1) return visit(uint8_t{});
-  if (bytes == 2) return visit(uint16_t{});
-  bytes == 4 ? visit(uint32_t{}) : visit(0ull);
-}
 
 }  // namespace jaxops

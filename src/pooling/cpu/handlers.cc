@@ -13,10 +13,7 @@ static ffi::Error handle_pool(ffi::RemainingArgs operands, ffi::RemainingRets re
     const ffi::AnyBuffer result = buffers.result(0);
     if (result.element_count() == 0) return;
     if (lacks_windows(buffers, options)) return void(std::memset(result.untyped_data(), 0, result.size_bytes()));
-    const PoolProblem problem = unpack_pool(buffers, options);
-    auto kernel = problem.task == Task::kScatter ? JAXOPS_ACTIVE_KERNEL(scatter) : JAXOPS_ACTIVE_KERNEL(fold);
-    if (JAXOPS_ACTIVE_KERNEL(suits_gather)(problem)) kernel = JAXOPS_ACTIVE_KERNEL(gather);
-    kernel(problem, Threads::of(pool));
+    cpu::pool(unpack_pool(buffers, options), Threads::of(pool));
   });
 }
 
@@ -29,6 +26,16 @@ static ffi::Error handle_unpool(ffi::RemainingArgs operands, ffi::RemainingRets 
   });
 }
 
+static ffi::Error handle_sparse_pool(ffi::RemainingArgs operands, ffi::RemainingRets results, PoolOptions options,
+                                     ffi::Span<const int32_t> image, ffi::ThreadPool pool) {
+  return guarded([&] {
+    Buffers buffers{operands, results};
+    if (buffers.result(0).element_count() == 0) return;
+    sparse_pool(unpack_sparse_pool(buffers, options, image), Threads::of(pool));
+  });
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cpu_sparse_pool, handle_sparse_pool, bind_sparse_pool().Ctx<ffi::ThreadPool>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cpu_pool, handle_pool, bind_pool().Ctx<ffi::ThreadPool>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cpu_unpool, handle_unpool, bind_unpool().Ctx<ffi::ThreadPool>());
 

@@ -27,6 +27,18 @@ static ffi::Error handle_unpool(ffi::RemainingArgs operands, ffi::RemainingRets 
   });
 }
 
+static ffi::Error handle_sparse_pool(ffi::RemainingArgs operands, ffi::RemainingRets results, PoolOptions options,
+                                     ffi::Span<const int32_t> image, cudaStream_t stream) {
+  return guarded([&] {
+    Buffers buffers{operands, results};
+    if (buffers.result(0).element_count() == 0) return;
+    sparse_pool(unpack_sparse_pool(buffers, options, image), stream);
+  });
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_sparse_pool, handle_sparse_pool,
+                              bind_sparse_pool().Ctx<ffi::PlatformStream<cudaStream_t>>(),
+                              {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_pool, handle_pool, bind_pool().Ctx<ffi::PlatformStream<cudaStream_t>>(),
                               {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_unpool, handle_unpool, bind_unpool().Ctx<ffi::PlatformStream<cudaStream_t>>(),

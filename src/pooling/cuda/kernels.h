@@ -2,6 +2,7 @@
 
 #include "cuda/runtime.h"
 #include "pooling/problems.h"
+#include "pooling/sparse_problem.h"
 
 namespace jaxops::cuda {
 
@@ -13,5 +14,8 @@ void walk(const PoolProblem& problem, cudaStream_t stream);
 
 // `winners` has room for an index for each cell.
 void unpool(const UnpoolProblem& problem, int32_t* winners, cudaStream_t stream);
+
+// The rows of an image that one window spans must fit a tile.
+void sparse_pool(const SparsePoolProblem& problem, cudaStream_t stream);
 
 }  // namespace jaxops::cuda

@@ -11,27 +11,6 @@ inline constexpr int kLanes = 4;
 template <class T>
 using Quad = Pack<T, kLanes>;
 
-// The size of one digit of a flat index.
-class Radix {
- public:
-  Radix() = default;
-  explicit Radix(int64_t size)
-      : size_(size), inverse_(Ratio::at_most(size <= INT32_MAX, lesser<int64_t>(size, INT32_MAX))) {}
-
-  JAXOPS_SHARED int64_t size() const { return size_; }
-
-  // Removes the lowest digit from `index`, and returns it.
-  __device__ int64_t take(int64_t& index) const {
-    const int64_t whole = index;
-    index = whole <= INT32_MAX ? inverse_(whole) : whole / size_;
-    return whole - index * size_;
-  }
-
- private:
-  int64_t size_;
-  Ratio inverse_;
-};
-
 // How a problem's series are dealt into fours: as neighbouring channels, or as one channel of neighbouring planes.
 // Packed, they are channels that move in one instruction.
 struct LanePlan {

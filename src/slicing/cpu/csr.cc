@@ -1,0 +1,156 @@
+// Windows of CSR matrices, and their adjoint.
+#include <bit>
+#include <cstring>
+#include <limits>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "cpu/simd.h"
+#include "slicing/cpu/kernels.h"
+#include "slicing/cpu/lines.h"
+
+namespace jaxops::cpu::JAXOPS_ISA {
+namespace {
+
+constexpr int64_t kEntryBytes = 32, kRowBytes = 512;  // Their work, as kTaskBytes measures it.
+constexpr int64_t kGroupLines = 32, kGroupBytes = 32 * 1024;
+
+template <class Index, class Value, class Visit>
+[[gnu::always_inline]] inline void scan_columns(const Entries<Value>& entries, Visit visit) {
+  // Negative columns are then too large, as are all that a narrow index cannot hold.
+  constexpr uint64_t kColumns = std::numeric_limits<Index>::max() / 2 + 1;
+  if (entries.first_column >= kColumns) return;
+  const Index first = entries.first_column, width = lesser(entries.width, kColumns - first);
+  const Index* columns = static_cast<const Index*>(entries.columns.data);
+  constexpr int kCount = kLanes<Index>;
+  int64_t i = 0;
+  for (; i + kCount <= entries.count; i += kCount) {
+    uint32_t taken = lesser_lanes(load(columns + i) - first, splat(width));
+    if (taken == (1u << kCount) - 1) {
+#pragma GCC unroll 2
+      for (int lane = 0; lane < kCount; ++lane) visit(entries.values[i + lane], columns[i + lane] - first);
+      continue;
+    }
+    for (; taken; taken &= taken - 1) {
+      const int64_t entry = i + std::countr_zero(taken);
+      visit(entries.values[entry], columns[entry] - first);
+    }
+  }
+  for (; i < entries.count; ++i) {
+    if (columns[i] - first < width) visit(entries.values[i], columns[i] - first);
+  }
+}
+
+// Calls visit(value, distance from the first cell) for each entry that is taken.
+template <class Value, class Visit>
+[[gnu::always_inline]] inline void for_each_entry(Entries<Value> entries, Visit visit) {
+  entries.columns.is_wide ? scan_columns<uint64_t>(entries, visit) : scan_columns<uint32_t>(entries, visit);
+}
+
+// Writes the cells that `entries` takes, by way of full-width sums. Threads get a share of the entries and sums of their
+// own, or where that would be more sums than entries, a share of the columns.
+template <class Value>
+[[gnu::noinline]] void sum_row(const Entries<Value>& entries, Value* line, const Threads& threads) {
+  const int64_t width = entries.width;
+  const int64_t layers = clamp<int64_t>(entries.count / width / 2, 1, threads.count), parts = threads.count / layers;
+  const auto sums = std::make_unique_for_overwrite<SumOf<Value>[]>(layers * width);
+  parallel_for<Chunks>(threads, layers * parts, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const Interval part = share(width, parts, task % parts);
+      Entries<Value> own = entries.part(share(entries.count, layers, task / parts));
+      own.first_column += part.begin;
+      own.width = part.size();
+      SumOf<Value>* const to = sums.get() + task / parts * width + part.begin;
+      std::memset(to, 0, part.size() * sizeof(*to));
+      for_each_entry(own, [=](Value value, uint64_t cell) { to[cell] += to_sum(value); });
+    }
+  });
+  parallel_for<Chunks>(threads, width, kTaskBytes / sizeof(Value) / layers, [&](int64_t begin, int64_t end) {
+    for (int64_t layer = 1; layer < layers; ++layer) {
+      for (int64_t i = begin; i < end; ++i) sums[i] += sums[layer * width + i];
+    }
+    for (int64_t i = begin; i < end; ++i) line[entries.first_cell + i] = from_sum<Value>(sums[i]);
+  });
+}
+
+// Into a line of zeros.
+template <class Value>
+void add_row(const Entries<Value>& entries, Value* line) {
+  Value* const to = line + entries.first_cell;
+  if constexpr (kIsHalf<Value>) {
+    uint16_t overwritten = 0;
+    for_each_entry(entries, [&](Value value, uint64_t cell) { overwritten |= std::exchange(to[cell], value).bits; });
+    if (overwritten) sum_row(entries, line, {});
+  } else {
+    for_each_entry(entries, [=](Value value, uint64_t cell) { to[cell] += value; });
+  }
+}
+
+template <class Value>
+void fill_windows(const CsrProblem& problem, const Threads& threads) {
+  const Windows& windows = problem.windows;
+  Value* const cells = static_cast<Value*>(problem.cells);
+  const int64_t line_bytes = windows.width * sizeof(Value), row_bytes = kRowBytes + problem.mean_entries() * kEntryBytes;
+  // A row that would hold up the thread that has it waits, and is then shared by all.
+  const double fair_bytes = 1.0 * windows.lines * (line_bytes + row_bytes) / (2 * threads.count);
+  const int64_t most_entries = threads.count == 1 ? INT64_MAX : clamp(fair_bytes, 4.0 * kTaskBytes, 1e18) / kEntryBytes;
+  std::set<int64_t> long_lines;
+  std::mutex mutex;
+
+  // A few rows are found and fetched while their lines are cleared, which then are still in the nearest cache.
+  const int64_t group = clamp<int64_t>(kGroupBytes / line_bytes, 1, kGroupLines);
+  for_each_tile(problem, threads, row_bytes, [&](Interval lines, Interval part) {
+    for (int64_t first = lines.begin; first < lines.end; first += group) {
+      const int64_t count = lesser(group, lines.end - first);
+      Entries<Value> rows[kGroupLines];
+      for_each_line(windows, {first, first + count}, [&](Origin origin, int64_t line) {
+        rows[line - first] = problem.entries<Value>(origin, part);
+        __builtin_prefetch(rows[line - first].columns.data);
+        __builtin_prefetch(rows[line - first].values);
+      });
+      Value* const to = cells + first * windows.width;
+      std::memset(to + part.begin, 0, (count - 1) * line_bytes + part.size() * sizeof(Value));
+      for (int64_t i = 0; i < count; ++i) {
+        if (rows[i].count <= most_entries) {
+          add_row(rows[i], to + i * windows.width);
+        } else {
+          const std::lock_guard lock(mutex);
+          long_lines.insert(first + i);
+        }
+      }
+    }
+  });
+
+  for (int64_t line : long_lines) {
+    sum_row(problem.entries<Value>(windows.origin(line), {0, windows.width}), cells + line * windows.width, threads);
+  }
+}
+
+// Each task owns some slots of a matrix, so that the windows add in order, and a long row is shared.
+template <class Value>
+void add_windows(const CsrProblem& problem, const Threads& threads) {
+  const Windows& windows = problem.windows;
+  const int64_t bytes = problem.slots * sizeof(Value) + windows.per_item.size() * windows.height.size() * kRowBytes;
+  for_each_owner(windows, threads, problem.slots, bytes, [&](int64_t item, Interval lines, Interval slots) {
+    Value* const values = problem.values_of<Value>(item);
+    std::memset(values + slots.begin, 0, slots.size() * sizeof(Value));
+    for_each_line(windows, lines, [&](Origin origin, int64_t line) {
+      const Entries<Value> row = problem.entries<Value>(origin, {0, windows.width});
+      if (row.count == 0) return;
+      const int64_t start = row.values - values, begin = clamp<int64_t>(slots.begin - start, 0, row.count);
+      const Value* from = static_cast<const Value*>(problem.cells) + line * windows.width + row.first_cell;
+      for_each_entry(row.part({begin, clamp(slots.end - start, begin, row.count)}),
+                     [=](Value& value, uint64_t cell) { value += from[cell]; });
+    });
+  });
+}
+
+}  // namespace
+
+void slice_csr(const CsrProblem& problem, const Threads& threads) {
+  problem.adjoint ? visit_gradient(problem.type, [&]<class Value>(Value) { add_windows<Value>(problem, threads); })
+                  : visit_value(problem.type, [&]<class Value>(Value) { fill_windows<Value>(problem, threads); });
+}
+
+}  // namespace jaxops::cpu::JAXOPS_ISA

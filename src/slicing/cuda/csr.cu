@@ -1,0 +1,160 @@
+// Windows of CSR matrices, and their adjoint. A first launch gives each block a tile of the windows, which it builds in
+// shared memory and writes once. That leaves out the long rows, which a second launch shares among all its warps.
+#include <cooperative_groups.h>
+
+#include "slicing/cuda/entries.cuh"
+#include "slicing/cuda/kernels.h"
+
+namespace jaxops::cuda {
+namespace {
+
+constexpr int kWarpSize = 32;
+constexpr int kLongRowSteps = 32;  // A row is long if it has more entries than this for each of its group's threads.
+constexpr int kChunkEntries = 512;  // What a warp takes of a long row at a time.
+
+struct LongLine {
+  int64_t line, first_chunk;
+};
+
+struct Plan {
+  CsrProblem problem;
+  RowGroups groups;
+  int64_t tile_lines, tile_width;  // Either whole lines, or a part of one.
+  Radix parts;                     // Of a line.
+  unsigned long long* tally;       // The chunks of the long lines in its high half, and their number in its low.
+  LongLine* long_lines;            // In the order of their chunks.
+  void* sums;                      // Where the long lines add up, in the layout of the cells.
+};
+
+template <bool kAdjoint, class Value>
+__global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constant__ Plan plan) {
+  const Windows& windows = plan.problem.windows;
+  if (blockIdx.x == 0 && threadIdx.x == 0) *plan.tally = 0;
+  int64_t index = blockIdx.x;
+  const int64_t left = plan.parts.take(index) * plan.tile_width, first_line = index * plan.tile_lines;
+  const int64_t last_line = lesser(first_line + plan.tile_lines, windows.lines) - 1;
+  const Interval cells{first_line * windows.width + left,
+                       last_line * windows.width + lesser(left + plan.tile_width, windows.width)};
+  Value* const first = static_cast<Value*>(plan.problem.cells) + cells.begin;
+  if constexpr (kAdjoint) {
+    add_tile<true, Value>(plan.problem, plan.groups, first_line, cells, first);
+  } else {
+    // The tile starts as far into a pack as its place in the result does, so that both move as whole packs.
+    constexpr int kCount = 16 / sizeof(SumOf<Value>);
+    using Values = Pack<Value, kCount>;
+    const int offset = reinterpret_cast<uintptr_t>(first) / sizeof(Value) % kCount, end = offset + cells.size();
+    const SumOf<Value>* tile = fill_tile<Value>(plan.problem, plan.groups, first_line, cells, offset);
+    JAXOPS_ROLLED
+    for (int i = threadIdx.x * kCount; i < end; i += kTileThreads * kCount) {
+      const auto sums = *reinterpret_cast<const Pack<SumOf<Value>, kCount>*>(tile + i);
+      Values values;
+      for (int j = 0; j < kCount; ++j) values[j] = from_sum<Value>(sums[j]);
+      if (i >= offset && i + kCount <= end) {
+        *reinterpret_cast<Values*>(first + (i - offset)) = values;
+        continue;
+      }
+      for (int j = 0; j < kCount; ++j) {
+        if (i + j >= offset && i + j < end) first[i + j - offset] = values[j];
+      }
+    }
+  }
+}
+
+template <bool kAdjoint, class Value>
+__global__ void __launch_bounds__(kTileThreads) long_rows_kernel(const __grid_constant__ Plan plan) {
+  const CsrProblem& problem = plan.problem;
+  const Windows& windows = problem.windows;
+  const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
+  const int64_t thread = grid.thread_rank(), threads = grid.size();
+  auto entries_of = [&](int64_t line) { return problem.entries<Value>(windows.origin(line), {0, windows.width}); };
+
+  JAXOPS_ROLLED
+  for (int64_t line = thread; line < windows.lines; line += threads) {
+    const int64_t count = entries_of(line).count;
+    if (count <= plan.groups.most_entries) continue;
+    const uint64_t ticket = atomicAdd(plan.tally, ceil_div<uint64_t>(count, kChunkEntries) << 32 | 1);
+    plan.long_lines[static_cast<uint32_t>(ticket)] = {line, static_cast<int64_t>(ticket >> 32)};
+  }
+  grid.sync();
+  const int64_t long_lines = static_cast<uint32_t>(*plan.tally), chunks = *plan.tally >> 32;
+  if (long_lines == 0) return;
+
+  // Values that are too narrow for atomics, or would round at each, add up elsewhere.
+  constexpr bool kInPlace = std::is_same_v<Value, SumOf<Value>>;
+  SumOf<Value>* const sums = static_cast<SumOf<Value>*>(kInPlace ? problem.cells : plan.sums);
+  auto for_each_long_cell = [&](auto visit) {
+    JAXOPS_ROLLED
+    for (int64_t i = thread; i < long_lines * windows.width; i += threads) {
+      visit(plan.long_lines[i / windows.width].line * windows.width + i % windows.width);
+    }
+  };
+  if constexpr (!kInPlace) {
+    for_each_long_cell([&](int64_t cell) { sums[cell] = 0; });
+    grid.sync();
+  }
+
+  JAXOPS_ROLLED
+  for (int64_t chunk = thread / kWarpSize; chunk < chunks; chunk += threads / kWarpSize) {
+    int64_t low = 0;
+    for (int64_t high = long_lines; high - low > 1;) {
+      const int64_t middle = (low + high) / 2;
+      plan.long_lines[middle].first_chunk <= chunk ? low = middle : high = middle;
+    }
+    const LongLine owner = plan.long_lines[low];
+    const Entries<Value> entries = entries_of(owner.line);
+    const int64_t begin = (chunk - owner.first_chunk) * kChunkEntries;
+    add_entries<kAdjoint>(entries.part({begin, lesser(begin + kChunkEntries, entries.count)}),
+                          sums + owner.line * windows.width, thread % kWarpSize, kWarpSize);
+  }
+
+  if constexpr (!kInPlace) {
+    grid.sync();
+    for_each_long_cell([&](int64_t cell) { static_cast<Value*>(problem.cells)[cell] = from_sum<Value>(sums[cell]); });
+  }
+}
+
+Plan make_plan(const CsrProblem& problem, CsrScratch scratch) {
+  const Windows& windows = problem.windows;
+  // Smaller tiles where the largest would leave the device idle. The adjoint's need no memory.
+  const int64_t most_cells = kTileBytes / greater(problem.type.bytes, 4);
+  const int64_t filling = windows.cells() / (4 * multiprocessors());
+  const int64_t tile_cells = problem.adjoint ? INT64_MAX / 2 : clamp(filling, most_cells / 8, most_cells);
+  Plan plan{.problem = problem, .sums = scratch.sums};
+  plan.parts = Radix(ceil_div(windows.width, tile_cells));
+  plan.tile_width = ceil_div(windows.width, plan.parts.size());
+  const int64_t fitting = std::bit_floor<uint64_t>(clamp<int64_t>(tile_cells / plan.tile_width, 1, kTileThreads));
+  plan.groups = RowGroups::of(problem, plan.parts.size() > 1 ? 1 : fitting);
+  plan.tile_lines = plan.groups.count();
+
+  // The tally's count of chunks wraps only after 2^41 entries, and would then cause no bad access.
+  if (windows.lines <= UINT32_MAX) plan.groups.most_entries = kLongRowSteps * plan.groups.lanes();
+  plan.tally = static_cast<unsigned long long*>(scratch.long_lines);
+  plan.long_lines = static_cast<LongLine*>(scratch.long_lines) + 1;
+  return plan;
+}
+
+template <bool kAdjoint, class Value>
+void launch(const Plan& plan, cudaStream_t stream) {
+  const int64_t tiles = ceil_div(plan.problem.windows.lines, plan.tile_lines) * plan.parts.size();
+  const size_t shared_bytes = kAdjoint ? 0 : plan.tile_lines * plan.tile_width * sizeof(SumOf<Value>) + 32;
+  tile_kernel<kAdjoint, Value><<<tiles, kTileThreads, shared_bytes, stream>>>(plan);
+  check(cudaGetLastError());
+  if (plan.problem.slots <= plan.groups.most_entries) return;
+
+  const auto kernel = long_rows_kernel<kAdjoint, Value>;
+  const int blocks = lesser(resident_blocks(reinterpret_cast<const void*>(kernel), kTileThreads, 0), 4 * multiprocessors());
+  cudaLaunchAttribute cooperative{cudaLaunchAttributeCooperative};
+  cooperative.val.cooperative = true;
+  const cudaLaunchConfig_t config{dim3(blocks), dim3(kTileThreads), 0, stream, &cooperative, 1};
+  check(cudaLaunchKernelEx(&config, kernel, plan));
+}
+
+}  // namespace
+
+void slice_csr(const CsrProblem& problem, CsrScratch scratch, cudaStream_t stream) {
+  const Plan plan = make_plan(problem, scratch);
+  problem.adjoint ? visit_gradient(problem.type, [&]<class Value>(Value) { launch<true, Value>(plan, stream); })
+                  : visit_value(problem.type, [&]<class Value>(Value) { launch<false, Value>(plan, stream); });
+}
+
+}  // namespace jaxops::cuda

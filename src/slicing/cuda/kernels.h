@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cuda/runtime.h"
+#include "slicing/problems.h"
+
+namespace jaxops::cuda {
+
+struct CsrScratch {
+  void* long_lines;  // 16 bytes for each line, and 16 more.
+  void* sums;        // Four bytes for each cell, if its values are narrower than that.
+};
+
+// An adjoint adds to its result, which the caller clears.
+void slice_dense(const SliceProblem& problem, cudaStream_t stream);
+void slice_csr(const CsrProblem& problem, CsrScratch scratch, cudaStream_t stream);
+
+}  // namespace jaxops::cuda
