@@ -18,7 +18,13 @@ import pooling
 import report
 import slicing
 
-FAMILIES = {"boxes": boxes.CASES, "image": image.CASES, "pooling": pooling.CASES, "slicing": slicing.CASES, "blas": blas.CASES}
+FAMILIES = {
+    "boxes": boxes.CASES,
+    "image": image.CASES,
+    "pooling": pooling.CASES,
+    "slicing": slicing.CASES,
+    "blas": blas.CASES,
+}
 
 
 def measure(case: harness.Case, device: jax.Device, options: argparse.Namespace, faults: list[str]) -> report.Row:

@@ -50,7 +50,9 @@ def _pooling(job: PoolingJob, device: jax.Device) -> Iterator[Contender]:
     inputs = jax.device_put(_parts(job.matrix), device)
 
     def call(*parts: jax.Array) -> jax.Array:
-        return jaxops.sparse_max_pool(jaxops.CSR(*parts, job.matrix.shape), job.image, job.taps, job.stride, job.padding)
+        return jaxops.sparse_max_pool(
+            jaxops.CSR(*parts, job.matrix.shape), job.image, job.taps, job.stride, job.padding
+        )
 
     yield ours(HEADLINE, job.program(call), inputs, sample)
     if not job.gradient:
@@ -93,6 +95,7 @@ CASES = [
     _case("dense, 100,000 rows of 96", Job(*_TABLE, 100_000)),
     _case("dense, 100,000 rows of 96", Job(*_TABLE, 100_000, gradient=True)),
     _case("dense, 400000x3", Job(*_TABLE, (400_000, 3))),
+    _case("dense, 200000x83, uint8", Job(*_TABLE, (200_000, 83), dtype=np.uint8)),
     _case("dense, 1,000,000 rows of 3", Job((2_000_000, 3), None, 1_000_000)),
     _case("sparse max 3x3/2, 16x56x56, 2%", PoolingJob(*_STEM, 3, 2)),
     _case("sparse max 3x3/2, 16x56x56, 2%", PoolingJob(*_STEM, 3, 2, gradient=True)),

@@ -80,7 +80,9 @@ def photos(images: int, height: int, width: int, channels: int, seed: int = 0) -
     return first + (np.arange(images) % 64).astype(np.uint8)[:, None, None, None]
 
 
-def sparse_matrix(shape: tuple[int, int], entries: int, skew: str | None = None, seed: int = 0) -> scipy.sparse.csr_array:
+def sparse_matrix(
+    shape: tuple[int, int], entries: int, skew: str | None = None, seed: int = 0
+) -> scipy.sparse.csr_array:
     """float32 CSR with about that many entries, in sorted, unique columns.
 
     Rows are of about one length; or with `skew`, their lengths follow a "power law", or the middle "one row" has 90%.

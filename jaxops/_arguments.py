@@ -21,9 +21,7 @@ _DTYPES = {
     "floats or integers": FLOATS | _INTEGERS,
     "floats, integers or bools": FLOATS | _INTEGERS | {np.dtype(bool)},
     "floats, int8 or uint8": FLOATS | {np.dtype(np.int8), np.dtype(np.uint8)},
-    "ordinary numbers or bools": FLOATS
-    | _INTEGERS
-    | set(map(np.dtype, (np.complex64, np.complex128, bool))),
+    "ordinary numbers or bools": FLOATS | _INTEGERS | set(map(np.dtype, (np.complex64, np.complex128, bool))),
     "uint8 or floats": FLOATS | {np.dtype(np.uint8)},
     "bools": frozenset([np.dtype(bool)]),
 }
@@ -62,6 +60,8 @@ def integers(name: str, value: ArrayLike) -> Array:
 
 def as_indices(x: Array) -> Array:
     """As int32 or int64. A value that does not fit becomes the largest or the smallest that does."""
+    if x.dtype == np.int32:
+        return x
     signed = jax.dtypes.canonicalize_dtype(np.int32 if np.can_cast(x.dtype, np.int32) else np.int64)
     if x.dtype == signed:
         return x
@@ -112,7 +112,7 @@ def float_dtype(name: str, value: Any) -> np.dtype[Any]:
 
 def integer(name: str, value: Any, minimum: int | None = None) -> int:
     """A static integer."""
-    if jax.export.is_symbolic_dim(value):
+    if type(value) is not int and jax.export.is_symbolic_dim(value):
         raise TypeError(f"{name} must be a constant integer, got the symbolic size {value}")
     try:
         number = operator.index(value)
@@ -121,6 +121,11 @@ def integer(name: str, value: Any, minimum: int | None = None) -> int:
     if minimum is not None and number < minimum:
         raise ValueError(f"{name} must be at least {minimum}, got {number}")
     return number
+
+
+def size(name: str, value: Any, minimum: int = 0) -> Any:
+    """A static integer, or a symbolic size."""
+    return value if type(value) is not int and jax.export.is_symbolic_dim(value) else integer(name, value, minimum)
 
 
 def flag(name: str, value: Any) -> bool:

@@ -54,7 +54,10 @@ def attributes(inputs: Sequence[Any], outputs: Sequence[Any], batch_rank: int) -
 
 
 def lower_split_queries(
-    lookup: Callable[..., Sequence[jax.Array]], ranks: Sequence[int], ctx: mlir.LoweringRuleContext, operands: Sequence[Any]
+    lookup: Callable[..., Sequence[jax.Array]],
+    ranks: Sequence[int],
+    ctx: mlir.LoweringRuleContext,
+    operands: Sequence[Any],
 ) -> Any:
     """Lowers a lookup so that each device serves a part of the queries, or gives None if they are not to be split.
 

@@ -1,6 +1,6 @@
 """BLAS's routines in plain JAX, batched over leading axes, which broadcast together.
 
-Products are in full precision, never TF32. Half types compute in float32 and round once. The result has the dtype that
+Products are in full precision, never TF32. Half types accumulate in float32. The result has the dtype that
 the arrays promote to, or float32 if none holds floats. `alpha` and `beta` are scalars, and may be traced.
 """
 
@@ -28,12 +28,21 @@ def gemm(
     trans_b: bool = False,
 ) -> jax.Array:
     """`alpha * a @ b + beta * c`, after any transposes. `c` broadcasts to the product, and `beta=0` ignores it."""
-    left, right = "ki" if _arguments.flag("trans_a", trans_a) else "ik", "jk" if _arguments.flag("trans_b", trans_b) else "kj"
+    left, right = (
+        "ki" if _arguments.flag("trans_a", trans_a) else "ik",
+        "jk" if _arguments.flag("trans_b", trans_b) else "kj",
+    )
     return _apply(f"{left},{right}->ij", {"a": a, "b": b}, alpha, beta, "c", c)
 
 
 def gemv(
-    a: ArrayLike, x: ArrayLike, y: ArrayLike | None = None, *, alpha: ArrayLike = 1.0, beta: ArrayLike = 0.0, trans: bool = False
+    a: ArrayLike,
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    *,
+    alpha: ArrayLike = 1.0,
+    beta: ArrayLike = 0.0,
+    trans: bool = False,
 ) -> jax.Array:
     """`alpha * a @ x + beta * y`, after any transpose. `y` broadcasts to the product, and `beta=0` ignores it."""
     return _apply("ki,k->i" if _arguments.flag("trans", trans) else "ik,k->i", {"a": a, "x": x}, alpha, beta, "y", y)
@@ -74,8 +83,8 @@ def _asum(x: jax.Array) -> jax.Array:
 
 
 def _numbers(name: str, value: ArrayLike) -> Any:
-    if isinstance(value, int | float | complex):
-        return value + 0.0  # It stays a Python number, which takes the arrays' dtype.
+    if isinstance(value, int | float):
+        return float(value)  # A Python number, which takes the arrays' dtype.
     checked = _arguments.array(name, value, "ordinary numbers or bools")
     _arguments.check_fits(name, checked)
     return checked
@@ -89,46 +98,66 @@ def _dtypes(*arrays: jax.Array) -> tuple[Any, Any]:
 
 
 def _apply(
-    spec: str, factors: dict[str, ArrayLike], alpha: Any = None, beta: Any = 0, name: str = "", addend: Any = None
+    spec: str, factors: dict[str, ArrayLike], alpha: Any = 1, beta: Any = 0, name: str = "", addend: Any = None
 ) -> jax.Array:
-    """`alpha * product + beta * addend`, where `spec` names the last axes of the factors and their product."""
-    scales = [None if x is None else _numbers(label, x) for label, x in (("alpha", alpha), ("beta", beta))]
-    if any(np.ndim(x) for x in scales):
-        raise ValueError(f"alpha and beta must be scalars, got shapes {np.shape(scales[0])} and {np.shape(scales[1])}")
-    is_ignored = not isinstance(beta, jax.core.Tracer) and beta == 0
-    if addend is None and not is_ignored:
+    """`alpha * product + beta * addend`, where `spec` names the last axes of the factors and of their product."""
+    alpha, beta = _numbers("alpha", alpha), _numbers("beta", beta)
+    if np.ndim(alpha) or np.ndim(beta):
+        raise ValueError(f"alpha and beta must be scalars, got shapes {np.shape(alpha)} and {np.shape(beta)}")
+    if addend is None and (isinstance(beta, jax.core.Tracer) or beta != 0):
         raise ValueError(f"beta must be a static 0 without {name}, got {beta}")
-    arrays = [_numbers(label, x) for label, x in (*factors.items(), *([] if addend is None else [(name, addend)]))]
-    return _combine(spec, (*factors, name), arrays, scales[0], None if is_ignored else scales[1])
+    named = factors if addend is None else {**factors, name: addend}
+    arrays = [_numbers(*pair) for pair in named.items()]
+    # Only round numbers are static, so that an eager loop that varies its scales does not compile at each step.
+    is_round = isinstance(beta, float) and abs(beta) <= 4 and (beta * 64).is_integer()
+    is_unscaled = isinstance(alpha, float) and alpha == 1
+    return _combine(spec, tuple(named), beta if is_round else None, arrays, None if is_unscaled else alpha, beta)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _combine(spec: str, names: tuple[str, ...], arrays: list[jax.Array], alpha: Any, beta: Any) -> jax.Array:
-    inputs, output = spec.split("->")
-    terms, sizes, batches = inputs.split(","), dict[str, int](), {}
-    for name, term, x in zip(names, terms, arrays, strict=False):
-        split = x.ndim - len(term)
-        batches[name] = x.shape[:split]
-        if split < 0 or any(sizes.setdefault(axis, size) != size for axis, size in zip(term, x.shape[split:], strict=True)):
-            wanted = " and ".join(f"{name} (..., {', '.join(term.upper())})" for name, term in zip(names, terms, strict=False))
-            raise ValueError(f"the shapes must be {wanted}, got {' and '.join(str(x.shape) for x in arrays[: len(terms)])}")
-    if len(arrays) > len(terms):
-        split = max(arrays[-1].ndim - len(output), 0)
-        _arguments.check_broadcasts(f"the last axes of {names[-1]}", arrays[-1].shape[split:], tuple(map(sizes.__getitem__, output)), "the product's")
-        batches[names[-1]] = arrays[-1].shape[:split]
-    _arguments.check_batches(**batches)
-
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _combine(
+    spec: str, names: tuple[str, ...], round_beta: float | None, arrays: list[jax.Array], alpha: Any, beta: Any
+) -> jax.Array:
+    *terms, output = spec.replace("->", ",").split(",")
+    _check_shapes(names, arrays, terms, output)
     dtype, wide = _dtypes(*arrays)
-    if any(map(jnp.iscomplexobj, (alpha, beta))):
+    if jnp.iscomplexobj(alpha) or jnp.iscomplexobj(beta):
         dtype = wide = np.promote_types(wide, np.complex64)
+    has_addend = len(arrays) > len(terms)
+    is_added = has_addend and round_beta != 0
+
     result = arrays[0].astype(wide)
     if len(terms) == 2:
-        factors = (x.astype(dtype) for x in arrays[:2])
-        result = jnp.einsum(f"...{terms[0]},...{terms[1]}->...{output}", *factors, precision="highest", preferred_element_type=wide)
+        result = jnp.einsum(
+            f"...{terms[0]},...{terms[1]}->...{output}",
+            *(x.astype(dtype) for x in arrays[:2]),
+            precision="highest",
+            preferred_element_type=wide if is_added or alpha is not None else dtype,
+        )
     if alpha is not None:
         result = alpha.astype(wide) * result
+    if has_addend:
+        result, addend = jnp.broadcast_arrays(result, arrays[-1])
+    if not is_added:
+        return result.astype(dtype)
+    # XLA fuses an addend into a matrix product only if nothing scales it. A float16 could overflow on the way.
+    if output == "ij" and round_beta and (round_beta == 1 or dtype == jnp.bfloat16):
+        return round_beta * ((result * (1 / round_beta)).astype(dtype) + addend.astype(dtype))
+    addend = jnp.where((beta == 0) & ~jnp.isfinite(addend), 0, addend.astype(wide))  # A traced 0 keeps its gradient.
+    return (result + beta.astype(wide) * addend).astype(dtype)
+
+
+def _check_shapes(names: tuple[str, ...], arrays: list[jax.Array], terms: list[str], output: str) -> None:
+    sizes, batches = dict[str, int](), {}
+    for name, term, x in zip(names, terms, arrays, strict=False):
+        batches[name], own = x.shape[: x.ndim - len(term)], x.shape[x.ndim - len(term) :]
+        if x.ndim < len(term) or tuple(map(sizes.setdefault, term, own)) != own:
+            wanted = (f"{name} (..., {', '.join(term.upper())})" for name, term in zip(names, terms, strict=False))
+            raise ValueError(f"the shapes must be {' and '.join(wanted)}, got {arrays[0].shape} and {arrays[1].shape}")
     if len(arrays) > len(terms):
-        result, addend = jnp.broadcast_arrays(result, arrays[-1].astype(wide))
-        if beta is not None:  # Finite values stay, to give a traced 0 its gradient.
-            result += beta.astype(wide) * jnp.where((beta == 0) & ~jnp.isfinite(addend), 0, addend)
-    return result.astype(dtype)
+        split = max(arrays[-1].ndim - len(output), 0)
+        batches[names[-1]], own = arrays[-1].shape[:split], arrays[-1].shape[split:]
+        _arguments.check_broadcasts(
+            f"the last axes of {names[-1]}", own, tuple(map(sizes.__getitem__, output)), "the product's"
+        )
+    _arguments.check_batches(**batches)

@@ -79,7 +79,9 @@ def scatter(shape, cells, cotangent):
 
 
 def with_data(matrix, data):
-    return jaxops.CSR(data, matrix.indices, matrix.indptr, matrix.shape[-2:]) if isinstance(matrix, jaxops.CSR) else data
+    return (
+        jaxops.CSR(data, matrix.indices, matrix.indptr, matrix.shape[-2:]) if isinstance(matrix, jaxops.CSR) else data
+    )
 
 
 def values_of(matrix):

@@ -75,6 +75,18 @@ def test_half_types_compute_in_float32(dtype):
     assert [(x.item(), x.dtype) for x in results] == [(4096, dtype)] * 3
 
 
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
+@pytest.mark.parametrize(("alpha", "beta"), [(1, 0), (0.3, 0), (0.3, 1), (0.3, -0.75), (500, 1 / 64), (1, 0.9)])
+def test_half_gemm_is_right_to_rounding(alpha, beta, dtype):
+    a, b, c = (x.astype(dtype) for x in (A[0, 0], B[0], 10 * C))
+    terms = alpha * (np.float64(a) @ np.float64(b)), beta * np.float64(c)
+    found = blas.gemm(a, b, c, alpha=alpha, beta=beta)
+    assert found.dtype == dtype
+    assert (
+        np.abs(np.float64(found) - sum(terms)) <= 2 * float(jnp.finfo(dtype).eps) * (sum(map(np.abs, terms)) + alpha)
+    ).all()
+
+
 def test_transformations(x64):
     def function(a, b, c, alpha, beta):
         return blas.gemm(a, b, c, alpha=alpha, beta=beta)
@@ -109,9 +121,10 @@ def test_errors(call, error, message):
 
 
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
-@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
-def test_gemm_is_one_call_on_a_gpu(dtype):
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.float16])
+@pytest.mark.parametrize("scales", [{"alpha": 0.3, "beta": 1}, {}])
+def test_gemm_is_one_call_on_a_gpu(scales, dtype):
     square = jax.ShapeDtypeStruct((2048, 2048), dtype)
-    compiled = jax.jit(lambda *abc: blas.gemm(*abc, alpha=2.0, beta=0.5)).lower(square, square, square).compile()
+    compiled = jax.jit(lambda *abc: blas.gemm(*abc, **scales)).lower(square, square, square).compile()
     entry = compiled.as_text().split("ENTRY")[1]
     assert len(re.findall(r" (?:custom-call|fusion|copy)\(", entry)) == 1, entry

@@ -111,7 +111,7 @@ def slicing_steps(dense, matrix, starts, **options):
         sparse = jaxops.CSR(data, matrix.indices, matrix.indptr, matrix.shape)
         parts = [jaxops.slice_matrix(m, starts, (2, 3), **options) for m in (dense, sparse)]
         parts += [jaxops.take_rows(m, starts[:, 0], **options) for m in (dense, sparse)]
-        parts += [jaxops.sparse_max_pool(sparse, (1, 2, 3), taps, 1, "SAME", **options) for taps in (2, 6)]
+        parts += [jaxops.sparse_max_pool(sparse, (1, 2, 3), taps, 1, "SAME", **options) for taps in (2, 9)]
         return sum((part**2).sum() for part in parts), parts
 
     return jax.grad(loss, (0, 1), has_aux=True)(dense, matrix.data), jaxops.blas.gemm(dense, dense, trans_a=True)

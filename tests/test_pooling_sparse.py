@@ -103,7 +103,8 @@ def test_scipy_counts_and_masks(dtype):
 
 
 @pytest.mark.parametrize(
-    ("rows", "image", "pooled"), [(0, (1, 4, 4), (1, 2, 2)), (2, (0, 4, 4), (0, 2, 2)), (2, (1, 1, 4), (1, 0, 2)), (2, (1, 4, 4), (1, 2, 2))]
+    ("rows", "image", "pooled"),
+    [(0, (1, 4, 4), (1, 2, 2)), (2, (0, 4, 4), (0, 2, 2)), (2, (1, 1, 4), (1, 0, 2)), (2, (1, 4, 4), (1, 2, 2))],
 )
 @pytest.mark.parametrize("slots", [0, 3])
 def test_empty_axes(rows, image, pooled, slots, implementation):
@@ -130,7 +131,9 @@ def test_batches_and_derivatives(taps, implementation, x64):
     assert_same(jax.vmap(pool)(matrix), expected)
     first = jax.tree.map(lambda x: x[0], matrix)
     assert_same(jax.vmap(lambda scale: pool(with_data(first, scale * first.data)))(np.arange(2.0))[1], expected[0])
-    check_grads(lambda x: jnp.sin(pool(with_data(matrix, x))), (matrix.data,), order=1 + (implementation == "native"), eps=1e-7)
+    check_grads(
+        lambda x: jnp.sin(pool(with_data(matrix, x))), (matrix.data,), order=1 + (implementation == "native"), eps=1e-7
+    )
 
 
 @pytest.mark.parametrize("taps", [4, 20])

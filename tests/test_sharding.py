@@ -88,7 +88,11 @@ MATRIX = jaxops.CSR.from_matrix(SPARSE)
 def slices_of_shared_matrices(images, crops, stds, **options):
     def slices(matrix):
         mapped = jax.vmap(lambda start: jaxops.slice_matrix(matrix, start, (3, 4), **options))(crops[..., :2])
-        return mapped, jaxops.take_rows(matrix, crops % 11, **options), jaxops.take_rows(matrix, crops[..., 1], **options)
+        return (
+            mapped,
+            jaxops.take_rows(matrix, crops % 11, **options),
+            jaxops.take_rows(matrix, crops[..., 1], **options),
+        )
 
     return slices(MATRIX), slices(SPARSE.toarray())
 
@@ -98,7 +102,7 @@ def slices_of_a_batch(images, crops, stds, **options):
         matrix = jaxops.CSR(data, SPARSE.indices, SPARSE.indptr, SPARSE.shape)
         parts = [jaxops.slice_matrix(m, crops[..., :2], (3, 4), **options) for m in (dense, matrix)]
         parts += [jaxops.take_rows(m, crops % 11, **options) for m in (dense, matrix)]
-        parts += [jaxops.sparse_max_pool(matrix, (1, 3, 4), taps, 1, "SAME", **options) for taps in (2, 6)]
+        parts += [jaxops.sparse_max_pool(matrix, (1, 3, 4), taps, 1, "SAME", **options) for taps in (2, 9)]
         return sum((part**2).sum() for part in parts)
 
     return jax.grad(loss, (0, 1))(images[..., 0].astype(np.float32), stds[..., None] * SPARSE.data[None])
@@ -164,7 +168,9 @@ def test_a_shared_matrix_is_not_copied_and_sums_its_gradient(shape, spec, axis_t
     rows = np.arange(np.prod(shape), dtype=np.int32).reshape(shape) % 5
 
     def take(values, rows):
-        return jaxops.take_rows(values if is_dense else jaxops.CSR(values, sparse.indices, sparse.indptr, (300, 200)), rows)
+        return jaxops.take_rows(
+            values if is_dense else jaxops.CSR(values, sparse.indices, sparse.indptr, (300, 200)), rows
+        )
 
     gradient = jax.grad(lambda values, rows: (take(values, rows) ** 2).sum())
     mesh = cpu_mesh((2, 4), ("a", "b"), axis_type)
@@ -178,7 +184,9 @@ def test_a_shared_matrix_is_not_copied_and_sums_its_gradient(shape, spec, axis_t
 
 def test_slicing_within_a_partly_manual_mesh():
     take = functools.partial(jaxops.take_rows, MATRIX)
-    sharded = jax.jit(jax.shard_map(lambda rows: take(rows[0])[None], in_specs=P("a"), out_specs=P("a"), axis_names={"a"}))
+    sharded = jax.jit(
+        jax.shard_map(lambda rows: take(rows[0])[None], in_specs=P("a"), out_specs=P("a"), axis_names={"a"})
+    )
     check(take, sharded, cpu_mesh((2, 4), ("a", "b"), AxisType.Auto), P("a", "b"), [CROPS[..., 1].reshape(2, 4)])
 
 

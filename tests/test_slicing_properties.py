@@ -57,7 +57,9 @@ def test_dense_copies_at_every_alignment(dtype, kernel, x64):
     starts = np.stack([np.arange(-4, 36) % 5, np.arange(-4, 36)], -1)
     for width in (1, 2, 3, 5, 9, 16, 17, 33, 70, 1111, 1141):
         function = jax.jit(functools.partial(jaxops.slice_matrix, size=(3, width), implementation=kernel))
-        assert_same(function(dense, starts), reference.gather(dense, reference.window_cells((7, 1141), starts, (3, width))))
+        assert_same(
+            function(dense, starts), reference.gather(dense, reference.window_cells((7, 1141), starts, (3, width)))
+        )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.uint8, bool, np.complex64])

@@ -74,7 +74,9 @@ def test_derivatives(is_dense, implementation, x64):
     def function(values):
         m = reference.with_data(matrix, values)
         one = jaxops.slice_matrix(m, (1, 2), (4, 5), implementation=implementation)
-        many = jax.vmap(lambda start: jaxops.slice_matrix(m, start - 2, (4, 5), implementation=implementation))(STARTS[0])
+        many = jax.vmap(lambda start: jaxops.slice_matrix(m, start - 2, (4, 5), implementation=implementation))(
+            STARTS[0]
+        )
         return jnp.sin(one[None] * many), jnp.sin(jaxops.take_rows(m, [3, 3, -1, 8], implementation=implementation))
 
     values = reference.values_of(matrix).astype(np.float64)

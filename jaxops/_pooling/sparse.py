@@ -53,12 +53,16 @@ def sparse_max_pool(
     if not window.is_sequence(image_shape) or len(image_shape) != 3:
         raise ValueError(f"image_shape must be (channels, height, width), got {image_shape!r}")
     channels, *cells = window.sizes("image_shape", image_shape, 3, minimum=0)
-    whole = window.poolable(window.sliding(tuple(cells), window.window_taps(window_shape, strides, 2), strides, padding, 1))
+    whole = window.poolable(
+        window.sliding(tuple(cells), window.window_taps(window_shape, strides, 2), strides, padding, 1)
+    )
     return _sparse_max_pool(matrix, channels, whole, _arguments.flag("relu", relu), implementation)
 
 
 @functools.partial(jax.jit, static_argnums=range(1, 5))
-def _sparse_max_pool(matrix: CSR, channels: int, whole: Window, relu: bool, implementation: Implementation) -> jax.Array:
+def _sparse_max_pool(
+    matrix: CSR, channels: int, whole: Window, relu: bool, implementation: Implementation
+) -> jax.Array:
     parts, image = csr.canonical_parts(matrix), (channels, *whole.cells)
     _arguments.array("matrix", parts[0], "floats, integers or bools")
     *batch, rows, columns = matrix.shape
@@ -80,9 +84,8 @@ def _suits_primitive(matrix: CSR, whole: Window) -> bool:
     return (
         matrix.dtype in _arguments.FLOATS
         and 0 not in (rows, columns, *whole.windows)
-        and whole.is_short
         and down.taps * across.cells <= 2**12
-        and down.taps * across.taps <= 32 * down.stride * across.stride
+        and max(down.taps, across.taps) <= 8
         and columns <= 2**20
         and (jax.export.is_symbolic_dim(slots) or slots <= rows * 2**15)
     )
@@ -148,7 +151,9 @@ def _plain(
 ) -> Sequence[jax.Array]:
     if options.dense.task == Task.SCATTER:
         pick = functools.partial(_plain, options=options.doing(Task.PICK))
-        return jax.vjp(lambda x: pick(x, indices, pointers, *codes)[0], jnp.zeros(indices.shape, source.dtype))[1](source)
+        return jax.vjp(lambda x: pick(x, indices, pointers, *codes)[0], jnp.zeros(indices.shape, source.dtype))[1](
+            source
+        )
     pool_block = functools.partial(pool.bind, options=options.dense)
     image = (options.channels, *options.dense.window.cells)
     return _by_blocks(pool_block, (source, indices, pointers), image, options.dense.implementation, *codes)

@@ -88,10 +88,7 @@ def sizes(name: str, value: Any, rank: int | None = None, minimum: int = 1, symb
     if len(given) not in ((rank,) if rank else (1, 2, 3)):
         wanted = f"one entry for each of the {rank} spatial axes" if rank else "one, two or three entries"
         raise ValueError(f"{name} must be an integer or have {wanted}, got {value!r}")
-    return tuple(
-        size if symbolic and jax.export.is_symbolic_dim(size) else _arguments.integer(name, size, minimum)
-        for size in given
-    )
+    return tuple((_arguments.size if symbolic else _arguments.integer)(name, size, minimum) for size in given)
 
 
 def window_taps(window_shape: Any, strides: Any, rank: int | None = None) -> tuple[int, ...]:

@@ -104,6 +104,11 @@ def as_matrix(value: Any) -> CSR | Array:
     return dense
 
 
+def sides(matrix: CSR | Array) -> tuple[int, ...]:
+    """The rows and columns, without working out the batch."""
+    return matrix._size if isinstance(matrix, CSR) else matrix.shape[-2:]
+
+
 def canonical_parts(matrix: CSR) -> list[jax.Array]:
     """Its arrays, checked again because a pytree's leaves can be replaced, and with all its batch axes."""
     shape = matrix.shape
@@ -162,5 +167,7 @@ def _from_sparse(matrix: Any) -> CSR | None:
     else:
         return None
     if advice:
-        raise TypeError(f"a sparse matrix must be a jaxops.CSR, a BCSR or SciPy's CSR, got {type(matrix).__name__}. {advice}")
+        raise TypeError(
+            f"a sparse matrix must be a jaxops.CSR, a BCSR or SciPy's CSR, got {type(matrix).__name__}. {advice}"
+        )
     return CSR(matrix.data, matrix.indices, matrix.indptr, matrix.shape)

@@ -34,12 +34,12 @@ def slice_matrix(
     matrix = csr.as_matrix(matrix)
     if not (isinstance(size, tuple | list) or np.ndim(size) == 1) or len(size) != 2:
         raise ValueError(f"size must be (rows, columns), got {size!r}")
-    size = tuple(side if jax.export.is_symbolic_dim(side) else _arguments.integer("size", side, 0) for side in size)
+    size = tuple(_arguments.size("size", side) for side in size)
     start = _arguments.integers("start", start)
     if start.shape[-1:] != (2,):
         raise ValueError(f"start must be (row, column) or have shape (..., 2), got shape {start.shape}")
     for part in _arguments.known_parts(start):
-        _check_windows(part.reshape(-1, 2), size, matrix.shape[-2:])
+        _check_windows(part.reshape(-1, 2), size, csr.sides(matrix))
     return _windows(matrix, _arguments.as_indices(start), size, implementation)
 
 
@@ -59,23 +59,27 @@ def take_rows(matrix: Any, rows: ArrayLike, *, implementation: Implementation = 
     if not rows.ndim:
         raise ValueError("rows must have shape (..., K), got a scalar. For one row, pass [row].")
     for part in _arguments.known_parts(rows):
-        count = matrix.shape[-2]
+        count = csr.sides(matrix)[0]
         for row in (int(part.min()), int(part.max())) if part.size else ():
-            if row < -1 or (not jax.export.is_symbolic_dim(count) and row >= count):
+            if row < -1 or _is_past(row + 1, count):
                 raise ValueError(f"rows must be in [0, {count}), or -1 for padding, got {row}")
     return _windows(matrix, _arguments.as_indices(rows), None, implementation)
 
 
 def _check_windows(starts: np.ndarray[Any, Any], size: tuple[int, ...], shape: tuple[int, ...]) -> None:
-    for axis, (side, whole) in enumerate(zip(size, shape, strict=True)):
-        outside = starts[:, axis] < 0
-        if not jax.export.is_symbolic_dim(whole - side):
-            outside |= starts[:, axis] > whole - side
-        if outside.any():
+    extremes = starts[np.append(starts.argmin(0), starts.argmax(0))] if len(starts) > 4 else starts
+    for start in extremes.tolist():
+        if any(
+            first < 0 or _is_past(first + side, whole) for first, side, whole in zip(start, size, shape, strict=True)
+        ):
             raise ValueError(
-                f"start and size must keep the window within the matrix's {shape}, got start "
-                f"{tuple(starts[outside][0].tolist())} and size {size}"
+                f"start and size must keep the window within the matrix's {shape}, got start {tuple(start)} and size {size}"
             )
+
+
+def _is_past(end: Any, whole: Any) -> bool:
+    """False if that depends on a symbolic size."""
+    return isinstance(excess := end - whole, int) and excess > 0
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))

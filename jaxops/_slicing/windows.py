@@ -36,7 +36,7 @@ def _scratch(source: Any, *indexing: Any, options: Options) -> list[jax.ShapeDty
     """As CsrScratch in src/slicing/cuda/kernels.h describes it."""
     *structure, positions = indexing
     lines = math.prod((*positions.shape[:-1], *options.size[:-1]))
-    shapes = [(lines + 1, 4), (lines, options.size[-1])][: 1 + (source.dtype.itemsize < 4)] if structure else []
+    shapes = [(lines + 1, 5), (lines, options.size[-1])][: 1 + (source.dtype.itemsize < 4)] if structure else []
     return [jax.ShapeDtypeStruct(shape, np.uint32) for shape in shapes]
 
 

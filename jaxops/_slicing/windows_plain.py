@@ -55,6 +55,18 @@ def _add(x: jax.Array, index: Any, values: jax.Array) -> jax.Array:
     return combine(values.astype(x.dtype), mode="drop", **_UNWRAPPED)
 
 
+def _count_at_most(rising: jax.Array, values: jax.Array) -> jax.Array:
+    """A binary search, because `jnp.searchsorted` takes no symbolic size."""
+    count = jnp.asarray(rising.shape[0], values.dtype)
+
+    def halve(i: jax.Array, found: jax.Array) -> jax.Array:
+        further = found + (1 << (bits - 1 - i))
+        return jnp.where((further <= count) & (_get(rising, further - 1) <= values), further, found)
+
+    bits = jnp.iinfo(count.dtype).bits - lax.clz(count)
+    return lax.fori_loop(jnp.zeros_like(bits), bits, halve, jnp.zeros_like(values))
+
+
 def _move_entries(
     source: jax.Array,
     zeros: jax.Array,
@@ -74,14 +86,12 @@ def _move_entries(
     chunks = -(-counts // _CHUNK)
     last_chunks = jnp.cumsum(chunks)
     usual = line_count * (slots // row_count // _CHUNK + 1)
-    is_symbolic = jax.export.is_symbolic_dim(usual)
-    at_once = _STEP[0] if is_symbolic else min(max(usual, _STEP[0]), _STEP[1])
+    at_once = _STEP[0] if jax.export.is_symbolic_dim(usual) else min(max(usual, _STEP[0]), _STEP[1])
 
     def step(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         first, sums = state
         chunk = first + jnp.arange(at_once)[:, None]
-        line = jnp.searchsorted(last_chunks, chunk, side="right", method="sort" if is_symbolic else "scan")
-        line = jnp.minimum(line, line_count - 1).astype(rows.dtype)
+        line = jnp.minimum(_count_at_most(last_chunks, chunk), line_count - 1)
         entry = (chunk - last_chunks[line] + chunks[line]) * _CHUNK + jnp.arange(_CHUNK)[None]
         column = _get(indices, begins[line] + entry).astype(rows.dtype)
         across = column - lefts[line]

@@ -11,6 +11,8 @@
 
 namespace jaxops::cuda {
 
+inline constexpr int kWarpSize = 32;
+
 // Neighbouring values that move in one instruction.
 template <class T, int kCount>
 struct alignas(std::min<size_t>(16, sizeof(T) * kCount)) Pack {

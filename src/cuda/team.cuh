@@ -15,7 +15,6 @@ namespace jaxops::cuda {
 
 namespace cg = cooperative_groups;
 
-inline constexpr int kWarpSize = 32;
 inline constexpr uint32_t kAllLanes = ~0u;
 
 __device__ inline int lane() { return threadIdx.x % kWarpSize; }

@@ -102,15 +102,25 @@ struct Entries {
   uint64_t first_column, width;  // Taken are `width` columns from this one on,
   int64_t first_cell;            // which go to the line's cells from this one on.
 
-  // From the first cell. It is less than `width` if the column is taken.
-  JAXOPS_SHARED uint64_t distance(int64_t column) const { return column - first_column; }
-
   JAXOPS_SHARED Entries part(Interval entries) const {
     return {columns + entries.begin, values + entries.begin, entries.size(), first_column, width, first_cell};
   }
 };
 
-// The same for CSR matrices, whose values are the stored ones.
+// The columns that are taken, for indices read as unsigned: those whose distance from `first` is less than `count`.
+template <class Index>
+struct Columns {
+  Index first, count;
+
+  template <class Value>
+  JAXOPS_SHARED explicit Columns(const Entries<Value>& entries) {
+    constexpr uint64_t kFirstNegative = uint64_t{1} << (8 * sizeof(Index) - 1);
+    first = lesser(entries.first_column, kFirstNegative);
+    count = lesser(entries.width, kFirstNegative - first);
+  }
+};
+
+// Copies windows out of CSR matrices, whose values are the stored ones.
 struct CsrProblem : SliceProblem {
   BatchedIntegers indices, pointers;
   int64_t slots;  // The length of one matrix's indices.

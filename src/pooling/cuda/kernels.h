@@ -15,7 +15,7 @@ void walk(const PoolProblem& problem, cudaStream_t stream);
 // `winners` has room for an index for each cell.
 void unpool(const UnpoolProblem& problem, int32_t* winners, cudaStream_t stream);
 
-// The rows of an image that one window spans must fit a tile.
+// For windows of at most 8 taps across, whose rows of the image hold at most 4,096 cells.
 void sparse_pool(const SparsePoolProblem& problem, cudaStream_t stream);
 
 }  // namespace jaxops::cuda

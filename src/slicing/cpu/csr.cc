@@ -1,14 +1,13 @@
 // Windows of CSR matrices, and their adjoint.
 #include <bit>
 #include <cstring>
-#include <limits>
 #include <mutex>
 #include <set>
 #include <utility>
 
-#include "cpu/simd.h"
 #include "slicing/cpu/kernels.h"
 #include "slicing/cpu/lines.h"
+#include "slicing/cpu/streaming.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 namespace {
@@ -18,10 +17,8 @@ constexpr int64_t kGroupLines = 32, kGroupBytes = 32 * 1024;
 
 template <class Index, class Value, class Visit>
 [[gnu::always_inline]] inline void scan_columns(const Entries<Value>& entries, Visit visit) {
-  // Negative columns are then too large, as are all that a narrow index cannot hold.
-  constexpr uint64_t kColumns = std::numeric_limits<Index>::max() / 2 + 1;
-  if (entries.first_column >= kColumns) return;
-  const Index first = entries.first_column, width = lesser(entries.width, kColumns - first);
+  const Columns<Index> range(entries);
+  const Index first = range.first, width = range.count;
   const Index* columns = static_cast<const Index*>(entries.columns.data);
   constexpr int kCount = kLanes<Index>;
   int64_t i = 0;
@@ -48,35 +45,43 @@ template <class Value, class Visit>
   entries.columns.is_wide ? scan_columns<uint64_t>(entries, visit) : scan_columns<uint32_t>(entries, visit);
 }
 
-// Writes the cells that `entries` takes, by way of full-width sums. Threads get a share of the entries and sums of their
-// own, or where that would be more sums than entries, a share of the columns.
+// Adds a row to a line of zeros, or for a half type writes its sums there. Each thread takes a share of the entries and
+// a layer of sums, or where that would be more sums than entries, a share of the columns.
 template <class Value>
 [[gnu::noinline]] void sum_row(const Entries<Value>& entries, Value* line, const Threads& threads) {
+  using Sum = std::conditional_t<kIsHalf<Value>, float, Value>;
   const int64_t width = entries.width;
   const int64_t layers = clamp<int64_t>(entries.count / width / 2, 1, threads.count), parts = threads.count / layers;
-  const auto sums = std::make_unique_for_overwrite<SumOf<Value>[]>(layers * width);
+  const auto buffer = std::make_unique<Sum[]>((layers - !kIsHalf<Value>)*width);
+  Value* const cells = line + entries.first_cell;
+  auto layer = [&](int64_t i) {
+    return kIsHalf<Value> || i < layers - 1 ? &buffer[i * width] : reinterpret_cast<Sum*>(cells);
+  };
   parallel_for<Chunks>(threads, layers * parts, 1, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
       const Interval part = share(width, parts, task % parts);
       Entries<Value> own = entries.part(share(entries.count, layers, task / parts));
       own.first_column += part.begin;
       own.width = part.size();
-      SumOf<Value>* const to = sums.get() + task / parts * width + part.begin;
-      std::memset(to, 0, part.size() * sizeof(*to));
+      Sum* const to = layer(task / parts) + part.begin;
       for_each_entry(own, [=](Value value, uint64_t cell) { to[cell] += to_sum(value); });
     }
   });
+  if (layers == 1 && !kIsHalf<Value>) return;
   parallel_for<Chunks>(threads, width, kTaskBytes / sizeof(Value) / layers, [&](int64_t begin, int64_t end) {
-    for (int64_t layer = 1; layer < layers; ++layer) {
-      for (int64_t i = begin; i < end; ++i) sums[i] += sums[layer * width + i];
+    Sum* const total = layer(layers - 1);
+    for (int64_t i = 0; i < layers - 1; ++i) {
+      for (int64_t cell = begin; cell < end; ++cell) total[cell] += buffer[i * width + cell];
     }
-    for (int64_t i = begin; i < end; ++i) line[entries.first_cell + i] = from_sum<Value>(sums[i]);
+    if constexpr (kIsHalf<Value>) {
+      for (int64_t cell = begin; cell < end; ++cell) cells[cell] = from_sum<Value>(total[cell]);
+    }
   });
 }
 
 // Into a line of zeros.
 template <class Value>
-void add_row(const Entries<Value>& entries, Value* line) {
+[[gnu::always_inline]] inline void add_row(const Entries<Value>& entries, Value* line) {
   Value* const to = line + entries.first_cell;
   if constexpr (kIsHalf<Value>) {
     uint16_t overwritten = 0;
@@ -87,11 +92,27 @@ void add_row(const Entries<Value>& entries, Value* line) {
   }
 }
 
+// Writes a whole line past the cache, by way of a line of zeros that it leaves as it found it.
+template <class Value>
+[[gnu::noinline]] void stream_row(const Entries<Value>& entries, Value* line, Value* zeros, int64_t bytes) {
+  add_row(entries, zeros);
+  stream_bytes(reinterpret_cast<char*>(line), reinterpret_cast<const char*>(zeros), bytes);
+  for_each_entry(entries, [to = zeros + entries.first_cell](Value, uint64_t cell) { to[cell] = {}; });
+}
+
+[[gnu::noinline]] void prefetch_pointers(const CsrProblem& problem, Interval lines) {
+  for_each_line(problem.windows, lines, [&](Origin origin, int64_t) {
+    __builtin_prefetch((problem.pointers.item(origin.item) + greater<int64_t>(origin.row, 0)).data);
+    asm volatile("");  // Or GCC drops the whole function as useless.
+  });
+}
+
 template <class Value>
 void fill_windows(const CsrProblem& problem, const Threads& threads) {
   const Windows& windows = problem.windows;
   Value* const cells = static_cast<Value*>(problem.cells);
-  const int64_t line_bytes = windows.width * sizeof(Value), row_bytes = kRowBytes + problem.mean_entries() * kEntryBytes;
+  const int64_t line_bytes = windows.width * sizeof(Value),
+                row_bytes = kRowBytes + problem.mean_entries() * kEntryBytes;
   // A row that would hold up the thread that has it waits, and is then shared by all.
   const double fair_bytes = 1.0 * windows.lines * (line_bytes + row_bytes) / (2 * threads.count);
   const int64_t most_entries = threads.count == 1 ? INT64_MAX : clamp(fair_bytes, 4.0 * kTaskBytes, 1e18) / kEntryBytes;
@@ -99,10 +120,14 @@ void fill_windows(const CsrProblem& problem, const Threads& threads) {
   std::mutex mutex;
 
   // A few rows are found and fetched while their lines are cleared, which then are still in the nearest cache.
-  const int64_t group = clamp<int64_t>(kGroupBytes / line_bytes, 1, kGroupLines);
+  const bool streams = outgrows_cache(problem) && line_bytes >= 1024 && line_bytes < kTaskBytes &&
+                       problem.mean_entries() * kEntryBytes * 4 < line_bytes;
+  const int64_t group = streams ? kGroupLines : clamp<int64_t>(kGroupBytes / line_bytes, 1, kGroupLines);
   for_each_tile(problem, threads, row_bytes, [&](Interval lines, Interval part) {
+    const auto zeros = streams ? std::make_unique<Value[]>(windows.width) : nullptr;
     for (int64_t first = lines.begin; first < lines.end; first += group) {
       const int64_t count = lesser(group, lines.end - first);
+      if (windows.height.size() == 1) prefetch_pointers(problem, {first + count, lesser(first + 2 * count, lines.end)});
       Entries<Value> rows[kGroupLines];
       for_each_line(windows, {first, first + count}, [&](Origin origin, int64_t line) {
         rows[line - first] = problem.entries<Value>(origin, part);
@@ -110,16 +135,18 @@ void fill_windows(const CsrProblem& problem, const Threads& threads) {
         __builtin_prefetch(rows[line - first].values);
       });
       Value* const to = cells + first * windows.width;
-      std::memset(to + part.begin, 0, (count - 1) * line_bytes + part.size() * sizeof(Value));
+      if (!streams) std::memset(to + part.begin, 0, (count - 1) * line_bytes + part.size() * sizeof(Value));
       for (int64_t i = 0; i < count; ++i) {
-        if (rows[i].count <= most_entries) {
-          add_row(rows[i], to + i * windows.width);
-        } else {
+        if (rows[i].count > most_entries) {
           const std::lock_guard lock(mutex);
           long_lines.insert(first + i);
+          rows[i].count = 0;
         }
+        Value* const line = to + i * windows.width;
+        streams ? stream_row(rows[i], line, zeros.get(), line_bytes) : add_row(rows[i], line);
       }
     }
+    finish_streaming();
   });
 
   for (int64_t line : long_lines) {

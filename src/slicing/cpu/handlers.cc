@@ -12,7 +12,8 @@ static ffi::Error handle_slice(ffi::RemainingArgs operands, ffi::RemainingRets r
     Buffers buffers{operands, results};
     const ffi::AnyBuffer result = buffers.result(0);
     if (result.element_count() == 0) return;
-    if (buffers.operand(0).element_count() == 0) return void(std::memset(result.untyped_data(), 0, result.size_bytes()));
+    if (buffers.operand(0).element_count() == 0)
+      return void(std::memset(result.untyped_data(), 0, result.size_bytes()));
     const CsrProblem problem = unpack_slice(buffers, columns, adjoint);
     is_csr(buffers) ? JAXOPS_ACTIVE_KERNEL(slice_csr)(problem, Threads::of(pool))
                     : JAXOPS_ACTIVE_KERNEL(slice_dense)(problem, Threads::of(pool));

@@ -43,22 +43,26 @@ inline Interval share(int64_t size, int64_t count, int64_t i) {
 using Chunks = std::function<void(int64_t begin, int64_t end)>;
 
 // Calls body(lines, part) in parallel: on whole lines, or where those are few and long, on a part of one.
-inline void for_each_tile(const SliceProblem& problem, const Threads& threads, int64_t extra_bytes_a_line, const std::function<void(Interval, Interval)>& body) {
+inline void for_each_tile(const SliceProblem& problem, const Threads& threads, int64_t extra_bytes_a_line,
+                          const std::function<void(Interval, Interval)>& body) {
   const Windows& windows = problem.windows;
   const int64_t line_bytes = windows.width * problem.type.bytes;
   const int64_t parts = lesser(line_bytes / kTaskBytes, 4 * (threads.count - 1) / windows.lines + 1);
   if (parts <= 1) {
-    return parallel_for<Chunks>(threads, windows.lines, kTaskBytes / (line_bytes + extra_bytes_a_line),
-                        [&](int64_t begin, int64_t end) { body(Interval{begin, end}, Interval{0, windows.width}); });
+    return parallel_for<Chunks>(
+        threads, windows.lines, kTaskBytes / (line_bytes + extra_bytes_a_line),
+        [&](int64_t begin, int64_t end) { body(Interval{begin, end}, Interval{0, windows.width}); });
   }
   parallel_for<Chunks>(threads, windows.lines * parts, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) body(Interval{i / parts, i / parts + 1}, share(windows.width, parts, i % parts));
+    for (int64_t i = begin; i < end; ++i)
+      body(Interval{i / parts, i / parts + 1}, share(windows.width, parts, i % parts));
   });
 }
 
 // For an adjoint. Calls body(item, lines, part) in parallel, with each item's lines and a part of the `size` things
 // that it has. A task must go through all the lines, so there are no more parts than it takes to use the threads.
-inline void for_each_owner(const Windows& windows, const Threads& threads, int64_t size, int64_t bytes_an_item, const std::function<void(int64_t, Interval, Interval)>& body) {
+inline void for_each_owner(const Windows& windows, const Threads& threads, int64_t size, int64_t bytes_an_item,
+                           const std::function<void(int64_t, Interval, Interval)>& body) {
   const int64_t lines = windows.per_item.size() * windows.height.size(), items = windows.lines / lines;
   const int64_t parts = clamp<int64_t>(bytes_an_item / kTaskBytes, 1, ceil_div(2 * threads.count - 1, items));
   parallel_for<Chunks>(threads, items * parts, kTaskBytes / (bytes_an_item + 1), [&](int64_t begin, int64_t end) {

@@ -8,9 +8,9 @@
 namespace jaxops::cuda {
 namespace {
 
-constexpr int kWarpSize = 32;
-constexpr int kLongRowSteps = 32;  // A row is long if it has more entries than this for each of its group's threads.
-constexpr int kChunkEntries = 512;  // What a warp takes of a long row at a time.
+constexpr int kTileBytes = 16 * 1024;  // Of sums, in shared memory.
+constexpr int kLongRowSteps = 64;  // A row is long if it has more entries than this for each of its group's threads.
+constexpr int kChunkEntries = kEntriesAtOnce * kWarpSize;  // What a warp takes of a long row at a time.
 
 struct LongLine {
   int64_t line, first_chunk;
@@ -21,16 +21,43 @@ struct Plan {
   RowGroups groups;
   int64_t tile_lines, tile_width;  // Either whole lines, or a part of one.
   Radix parts;                     // Of a line.
+  int scouts;                      // The first blocks have no tile, but look for long lines,
+  uint8_t* sightings;              // and each notes here whether it saw one.
   unsigned long long* tally;       // The chunks of the long lines in its high half, and their number in its low.
   LongLine* long_lines;            // In the order of their chunks.
   void* sums;                      // Where the long lines add up, in the layout of the cells.
 };
 
+template <class Value>
+__device__ Entries<Value> entries_of(const CsrProblem& problem, int64_t line) {
+  return problem.entries<Value>(problem.windows.origin(line), {0, problem.windows.width});
+}
+
+// The first `blocks` call visit(line, entries) for each long line.
+template <class Visit>
+__device__ void for_each_long_line(const Plan& plan, int blocks, Visit visit) {
+  JAXOPS_ROLLED
+  for (int64_t line = blockIdx.x * kTileThreads + threadIdx.x; line < plan.problem.windows.lines;
+       line += blocks * kTileThreads) {
+    const int64_t count = entries_of<char>(plan.problem, line).count;
+    if (count > plan.groups.most_entries) visit(line, count);
+  }
+}
+
+// Spares the second launch its search, and the wait for all its blocks, if there is nothing to find.
+__device__ void scout(const Plan& plan) {
+  bool has_seen = false;
+  for_each_long_line(plan, plan.scouts, [&](int64_t, int64_t) { has_seen = true; });
+  has_seen = __syncthreads_or(has_seen);
+  if (threadIdx.x == 0) plan.sightings[blockIdx.x] = has_seen;
+  if (threadIdx.x == 0 && blockIdx.x == 0) *plan.tally = 0;
+}
+
 template <bool kAdjoint, class Value>
-__global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constant__ Plan plan) {
+__global__ void __launch_bounds__(kTileThreads, kMinBlocks) tile_kernel(const __grid_constant__ Plan plan) {
   const Windows& windows = plan.problem.windows;
-  if (blockIdx.x == 0 && threadIdx.x == 0) *plan.tally = 0;
-  int64_t index = blockIdx.x;
+  if (blockIdx.x < plan.scouts) return scout(plan);
+  int64_t index = blockIdx.x - plan.scouts;
   const int64_t left = plan.parts.take(index) * plan.tile_width, first_line = index * plan.tile_lines;
   const int64_t last_line = lesser(first_line + plan.tile_lines, windows.lines) - 1;
   const Interval cells{first_line * windows.width + left,
@@ -61,23 +88,19 @@ __global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constan
 }
 
 template <bool kAdjoint, class Value>
-__global__ void __launch_bounds__(kTileThreads) long_rows_kernel(const __grid_constant__ Plan plan) {
+__global__ void __launch_bounds__(kTileThreads, kMinBlocks) long_rows_kernel(const __grid_constant__ Plan plan) {
   const CsrProblem& problem = plan.problem;
   const Windows& windows = problem.windows;
   const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
   const int64_t thread = grid.thread_rank(), threads = grid.size();
-  auto entries_of = [&](int64_t line) { return problem.entries<Value>(windows.origin(line), {0, windows.width}); };
+  if (!__syncthreads_or(threadIdx.x < plan.scouts && plan.sightings[threadIdx.x])) return;
 
-  JAXOPS_ROLLED
-  for (int64_t line = thread; line < windows.lines; line += threads) {
-    const int64_t count = entries_of(line).count;
-    if (count <= plan.groups.most_entries) continue;
+  for_each_long_line(plan, gridDim.x, [&](int64_t line, int64_t count) {
     const uint64_t ticket = atomicAdd(plan.tally, ceil_div<uint64_t>(count, kChunkEntries) << 32 | 1);
     plan.long_lines[static_cast<uint32_t>(ticket)] = {line, static_cast<int64_t>(ticket >> 32)};
-  }
+  });
   grid.sync();
   const int64_t long_lines = static_cast<uint32_t>(*plan.tally), chunks = *plan.tally >> 32;
-  if (long_lines == 0) return;
 
   // Values that are too narrow for atomics, or would round at each, add up elsewhere.
   constexpr bool kInPlace = std::is_same_v<Value, SumOf<Value>>;
@@ -101,7 +124,7 @@ __global__ void __launch_bounds__(kTileThreads) long_rows_kernel(const __grid_co
       plan.long_lines[middle].first_chunk <= chunk ? low = middle : high = middle;
     }
     const LongLine owner = plan.long_lines[low];
-    const Entries<Value> entries = entries_of(owner.line);
+    const Entries<Value> entries = entries_of<Value>(problem, owner.line);
     const int64_t begin = (chunk - owner.first_chunk) * kChunkEntries;
     add_entries<kAdjoint>(entries.part({begin, lesser(begin + kChunkEntries, entries.count)}),
                           sums + owner.line * windows.width, thread % kWarpSize, kWarpSize);
@@ -118,7 +141,7 @@ Plan make_plan(const CsrProblem& problem, CsrScratch scratch) {
   // Smaller tiles where the largest would leave the device idle. The adjoint's need no memory.
   const int64_t most_cells = kTileBytes / greater(problem.type.bytes, 4);
   const int64_t filling = windows.cells() / (4 * multiprocessors());
-  const int64_t tile_cells = problem.adjoint ? INT64_MAX / 2 : clamp(filling, most_cells / 8, most_cells);
+  const int64_t tile_cells = problem.adjoint ? INT64_MAX / 2 : clamp(filling, most_cells / 4, most_cells);
   Plan plan{.problem = problem, .sums = scratch.sums};
   plan.parts = Radix(ceil_div(windows.width, tile_cells));
   plan.tile_width = ceil_div(windows.width, plan.parts.size());
@@ -127,9 +150,16 @@ Plan make_plan(const CsrProblem& problem, CsrScratch scratch) {
   plan.tile_lines = plan.groups.count();
 
   // The tally's count of chunks wraps only after 2^41 entries, and would then cause no bad access.
-  if (windows.lines <= UINT32_MAX) plan.groups.most_entries = kLongRowSteps * plan.groups.lanes();
+  if (windows.lines <= UINT32_MAX) {
+    // A line of many parts is scanned for each.
+    plan.groups.most_entries = (plan.parts.size() > 8 ? kEntriesAtOnce : kLongRowSteps) * plan.groups.lanes();
+  }
+  if (problem.slots > plan.groups.most_entries) {
+    plan.scouts = lesser<int64_t>(ceil_div<int64_t>(windows.lines, kTileThreads), kTileThreads);
+  }
   plan.tally = static_cast<unsigned long long*>(scratch.long_lines);
   plan.long_lines = static_cast<LongLine*>(scratch.long_lines) + 1;
+  plan.sightings = reinterpret_cast<uint8_t*>(plan.long_lines + windows.lines);
   return plan;
 }
 
@@ -137,12 +167,13 @@ template <bool kAdjoint, class Value>
 void launch(const Plan& plan, cudaStream_t stream) {
   const int64_t tiles = ceil_div(plan.problem.windows.lines, plan.tile_lines) * plan.parts.size();
   const size_t shared_bytes = kAdjoint ? 0 : plan.tile_lines * plan.tile_width * sizeof(SumOf<Value>) + 32;
-  tile_kernel<kAdjoint, Value><<<tiles, kTileThreads, shared_bytes, stream>>>(plan);
+  tile_kernel<kAdjoint, Value><<<plan.scouts + tiles, kTileThreads, shared_bytes, stream>>>(plan);
   check(cudaGetLastError());
-  if (plan.problem.slots <= plan.groups.most_entries) return;
+  if (!plan.scouts) return;
 
   const auto kernel = long_rows_kernel<kAdjoint, Value>;
-  const int blocks = lesser(resident_blocks(reinterpret_cast<const void*>(kernel), kTileThreads, 0), 4 * multiprocessors());
+  const int blocks =
+      lesser(resident_blocks(reinterpret_cast<const void*>(kernel), kTileThreads, 0), kMinBlocks * multiprocessors());
   cudaLaunchAttribute cooperative{cudaLaunchAttributeCooperative};
   cooperative.val.cooperative = true;
   const cudaLaunchConfig_t config{dim3(blocks), dim3(kTileThreads), 0, stream, &cooperative, 1};

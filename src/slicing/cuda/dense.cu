@@ -1,134 +1,174 @@
-// Windows of dense matrices, and their adjoint. A thread writes 16 aligned bytes at a time, wherever they come from.
-#include "slicing/cuda/entries.cuh"
+// Windows of dense matrices, and their adjoint. A thread writes a pack of 16 aligned bytes at a time, wherever they
+// come from.
+#include "cuda/access.cuh"
+#include "slicing/cuda/atomics.cuh"
 #include "slicing/cuda/kernels.h"
 
 namespace jaxops::cuda {
 namespace {
 
-constexpr int kThreads = 256, kPacksAtOnce = 4, kPackBytes = 16;
+constexpr int kThreads = 128, kAtOnce = 4, kPackBytes = 16;
 
-using Words = Pack<uint32_t, kPackBytes / 4>;
-
-// The aligned words that hold a pack. Loading them is apart from using them, so that several loads can be in flight.
+// A pack, as the aligned words that hold it. Only storing it waits for its loads, so that several can be in flight.
+template <class Word>
 struct Unaligned {
-  Words words;
-  uint32_t last;
+  static constexpr int kSlack = 3 / sizeof(Word);  // What it may read after the pack.
 
-  __device__ void load(const void* at) {
+  Pack<uint32_t, 4> words;
+  uint32_t last, shift;
+
+  __device__ void load(const Word* at) {
     const auto address = reinterpret_cast<uintptr_t>(at);
     const auto* aligned = reinterpret_cast<const uint32_t*>(address / 4 * 4);
-    if (address % kPackBytes == 0) return void(words = Words::load(aligned));
+    if (address % kPackBytes == 0) return void(words = words.load(aligned));
     for (int i = 0; i < 4; ++i) words[i] = __ldg(aligned + i);
-    if (address % 4) last = __ldg(aligned + 4);
+    shift = kSlack ? address % 4 * 8 : 0;
+    if (shift) last = __ldg(aligned + 4);
   }
 
-  __device__ Words shifted(const void* at) const {
-    const uint32_t bits = reinterpret_cast<uintptr_t>(at) % 4 * 8;
-    Words pack;
-    for (int i = 0; i < 4; ++i) pack[i] = __funnelshift_r(words[i], i < 3 ? words[i + 1] : last, bits);
-    return pack;
+  __device__ void store(Word* aligned) {
+    if constexpr (kSlack > 0) {
+      for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], i < 3 ? words[i + 1] : last, shift);
+    }
+    words.store(reinterpret_cast<uint32_t*>(aligned));
   }
 };
 
-// Goes through the cells of the windows, and finds each in its matrix.
-template <class Value>
-class Cursor {
+struct Plan {
+  SliceProblem problem;
+  Radix width;
+  SmallDivisor step;  // The width, but no more than a tile.
+};
+
+// A block's cells, as kAtOnce units of kCount for each thread, with a table of where their lines are in the matrices.
+template <class Value, int kCount>
+class Tile {
  public:
-  __device__ Cursor(const SliceProblem& problem, Radix width, int64_t cell) : problem_(problem), line_(cell) {
-    across_ = width.take(line_);
-    find_line();
+  static constexpr int kCells = kThreads * kAtOnce * kCount;
+
+  // There are at least kCount cells in a line.
+  __device__ explicit Tile(const Plan& plan) : step_(plan.step) {
+    __shared__ Line lines[kThreads * kAtOnce + 1];
+    lines_ = lines;
+    const Windows& windows = plan.problem.windows;
+    int64_t first_line = int64_t{blockIdx.x} * kCells;
+    cells = static_cast<Value*>(plan.problem.cells) + first_line;
+    size = lesser<int64_t>(kCells, windows.cells() - first_line);
+    const int64_t across = plan.width.take(first_line);
+    lead_ = greater<int64_t>(across + step_.value - windows.width, 0);
+    JAXOPS_ROLLED
+    for (int i = threadIdx.x; i <= line_of(size - 1); i += kThreads) {
+      const Origin origin = windows.origin(first_line + i);
+      const int64_t start = i * windows.width - across;
+      const Interval near{greater<int64_t>(-start, 0), lesser(windows.width, 2 * kCells - start)};
+      const Interval taken =
+          windows.has_row(origin.row) ? windows.inside(origin.column, near) : Interval{-start, -start};
+      lines[i] = {plan.problem.values_of<Value>(origin.item) + origin.row * windows.columns + origin.column - start,
+                  static_cast<int32_t>(start + taken.begin), static_cast<int32_t>(start + taken.end)};
+    }
+    __syncthreads();
   }
 
-  // The cell, if it and the next `count - 1` are side by side in the matrix.
-  __device__ Value* run(int count) const {
-    return across_ >= taken_.begin && across_ + count <= taken_.end ? start_ + across_ : nullptr;
+  // The first cell of one of the thread's units.
+  static __device__ int unit(int i) { return (i * kThreads + threadIdx.x) * kCount; }
+
+  // Where a cell is in its matrix, if it and the next `count - 1` are side by side there.
+  __device__ Value* find(int cell, int count = 1) const {
+    if (cell >= size) return nullptr;
+    const Line line = lines_[line_of(cell)];
+    return cell >= line.begin && cell + count <= line.end ? line.base + cell : nullptr;
   }
 
-  // There must be another cell.
-  __device__ void advance() {
-    if (++across_ < problem_.windows.width) return;
-    across_ = 0;
-    ++line_;
-    find_line();
+  // Whether a unit is within one line, and wholly outside its matrix.
+  __device__ bool is_outside(int cell) const {
+    if (cell + kCount > size || line_of(cell) != line_of(cell + kCount - 1)) return false;
+    return cell + kCount <= lines_[line_of(cell)].begin || cell >= lines_[line_of(cell)].end;
   }
+
+  Value* cells;
+  int size;
 
  private:
-  __device__ void find_line() {
-    const Windows& windows = problem_.windows;
-    const Origin origin = windows.origin(line_);
-    taken_ = windows.has_row(origin.row) ? windows.inside(origin.column, {0, windows.width}) : Interval{};
-    start_ = problem_.values_of<Value>(origin.item) + origin.row * windows.columns + origin.column;
-  }
+  struct alignas(16) Line {
+    Value* base;
+    int32_t begin, end;  // Each of these cells is at base + cell.
+  };
 
-  const SliceProblem& problem_;
-  int64_t line_, across_;
-  Interval taken_;
-  Value* start_;
+  __device__ int line_of(int cell) const { return step_.divide(lead_ + cell).quotient; }
+
+  const Line* lines_;
+  SmallDivisor step_;
+  int lead_;
 };
 
-// For a pack that spans lines or an edge.
 template <class Word>
-__device__ __noinline__ void copy_one_by_one(const SliceProblem& problem, Radix width, int64_t first) {
-  constexpr int kCount = kPackBytes / sizeof(Word);
-  const int count = lesser<int64_t>(kCount, problem.windows.cells() - first);
-  Cursor<Word> cursor(problem, width, first);
-  Word* const to = static_cast<Word*>(problem.cells) + first;
-  JAXOPS_ROLLED
-  for (int i = 0; i < count; ++i) {
-    if (i) cursor.advance();
-    const Word* from = cursor.run(1);
-    to[i] = from ? __ldg(from) : Word{};
+__global__ void __launch_bounds__(kThreads) copy_packs_kernel(const __grid_constant__ Plan plan) {
+  constexpr int kCount = kPackBytes / sizeof(Word), kSlack = Unaligned<Word>::kSlack;
+  const Tile<Word, kCount> tile(plan);
+  Unaligned<Word> packs[kAtOnce] = {};
+  int ragged = 0;  // A bit for each pack that spans lines or an edge.
+  for (int i = 0; i < kAtOnce; ++i) {
+    const Word* source = tile.find(tile.unit(i), kCount);
+    if (kSlack && reinterpret_cast<uintptr_t>(source) % 4) source = tile.find(tile.unit(i), kCount + kSlack);
+    source ? packs[i].load(source) : void(ragged |= !tile.is_outside(tile.unit(i)) << i);
   }
-}
-
-template <class Word>
-__global__ void __launch_bounds__(kThreads) copy_kernel(const __grid_constant__ SliceProblem problem, Radix width) {
-  constexpr int kCount = kPackBytes / sizeof(Word);
-  // An unaligned pack of narrow words reads up to three bytes after itself, which must then be in its row too.
-  constexpr int kSlack = sizeof(Word) < 4 ? 3 / sizeof(Word) : 0;
-  const int64_t first = (int64_t{blockIdx.x} * kPacksAtOnce * kThreads + threadIdx.x) * kCount;
-  const int64_t cells = problem.windows.cells();
-  const Word* sources[kPacksAtOnce];
-  Unaligned packs[kPacksAtOnce] = {};
-  for (int i = 0; i < kPacksAtOnce; ++i) {
-    const Cursor<Word> cursor(problem, width, lesser(first + i * kThreads * kCount, cells - 1));
-    const Word* source = cursor.run(kCount);
-    sources[i] = reinterpret_cast<uintptr_t>(source) % 4 ? cursor.run(kCount + kSlack) : source;
+  for (int i = 0; i < kAtOnce; ++i) {
+    if (!(ragged >> i & 1)) packs[i].store(tile.cells + tile.unit(i));
   }
-  for (int i = 0; i < kPacksAtOnce; ++i) {
-    if (sources[i]) packs[i].load(sources[i]);
-  }
-  for (int i = 0; i < kPacksAtOnce; ++i) {
-    const int64_t cell = first + i * kThreads * kCount;
-    if (sources[i]) {
-      *reinterpret_cast<Words*>(static_cast<Word*>(problem.cells) + cell) = packs[i].shifted(sources[i]);
-    } else if (cell < cells) {
-      copy_one_by_one<Word>(problem, width, cell);
+  for (; ragged; ragged &= ragged - 1) {
+    const int first = tile.unit(__ffs(ragged) - 1);
+    JAXOPS_ROLLED
+    for (int cell = first; cell < lesser(first + kCount, tile.size); ++cell) {
+      const Word* source = tile.find(cell);
+      tile.cells[cell] = source ? __ldg(source) : Word{};
     }
   }
 }
 
+// For lines so short that many packs would span two.
+template <class Word, int kCount>
+__global__ void __launch_bounds__(kThreads) copy_cells_kernel(const __grid_constant__ Plan plan) {
+  const Tile<Word, kCount> tile(plan);
+  Word words[kAtOnce * kCount] = {};
+  for (int i = 0; i < kAtOnce * kCount; ++i) {
+    if (const Word* source = tile.find(i * kThreads + threadIdx.x)) words[i] = __ldg(source);
+  }
+  for (int i = 0; i < kAtOnce * kCount; ++i) {
+    if (const int cell = i * kThreads + threadIdx.x; cell < tile.size) tile.cells[cell] = words[i];
+  }
+}
+
 template <class Value>
-__global__ void __launch_bounds__(kThreads) add_kernel(const __grid_constant__ SliceProblem problem, Radix width) {
-  const int64_t cell = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (cell >= problem.windows.cells()) return;
-  const Value value = static_cast<const Value*>(problem.cells)[cell];
-  if (Value* to = Cursor<Value>(problem, width, cell).run(1)) add_atomically(to, value);
+__global__ void __launch_bounds__(kThreads) add_kernel(const __grid_constant__ Plan plan) {
+  const Tile<Value, 1> tile(plan);
+  Value values[kAtOnce];
+  for (int i = 0; i < kAtOnce; ++i) values[i] = tile.cells[lesser(tile.unit(i), tile.size - 1)];
+  for (int i = 0; i < kAtOnce; ++i) {
+    if (Value* to = tile.find(tile.unit(i))) add_atomically(to, values[i]);
+  }
 }
 
 }  // namespace
 
 void slice_dense(const SliceProblem& problem, cudaStream_t stream) {
-  const Radix width(problem.windows.width);
-  const int64_t cells = problem.windows.cells();
+  const int64_t width = problem.windows.width;
+  auto launch = [&](auto kernel, int64_t unit_cells) {
+    const int64_t tile_cells = kThreads * kAtOnce * unit_cells;
+    const Plan plan{problem, Radix(width), SmallDivisor(lesser(width, tile_cells))};
+    kernel<<<ceil_div(problem.windows.cells(), tile_cells), kThreads, 0, stream>>>(plan);
+  };
+  auto copy = [&]<class Word>(Word) {
+    constexpr int kCount = kPackBytes / sizeof(Word), kNarrowCount = sizeof(Word) < 4 ? 4 : 1;
+    if (width % kCount == 0 || width >= kWarpSize * kCount) return launch(copy_packs_kernel<Word>, kCount);
+    if constexpr (kCount > 1) {
+      width >= kNarrowCount ? launch(copy_cells_kernel<Word, kNarrowCount>, kNarrowCount)
+                            : launch(copy_cells_kernel<Word, 1>, 1);
+    }
+  };
   if (problem.adjoint) {
-    visit_gradient(problem.type, [&]<class Value>(Value) {
-      add_kernel<Value><<<ceil_div<int64_t>(cells, kThreads), kThreads, 0, stream>>>(problem, width);
-    });
+    visit_gradient(problem.type, [&]<class Value>(Value) { launch(add_kernel<Value>, 1); });
   } else {
-    const int64_t blocks = ceil_div<int64_t>(cells * problem.type.bytes, kThreads * kPacksAtOnce * kPackBytes);
-    auto launch = [&]<class Word>(Word) { copy_kernel<Word><<<blocks, kThreads, 0, stream>>>(problem, width); };
-    problem.type.bytes == sizeof(uint4) ? launch(uint4{}) : visit_word(problem.type.bytes, launch);
+    problem.type.bytes == sizeof(uint4) ? copy(uint4{}) : visit_word(problem.type.bytes, copy);
   }
   check(cudaGetLastError());
 }

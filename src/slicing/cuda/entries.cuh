@@ -4,54 +4,58 @@
 #include <bit>
 
 #include "cuda/access.cuh"
+#include "slicing/cuda/atomics.cuh"
 #include "slicing/problems.h"
 
 namespace jaxops::cuda {
 
-inline constexpr int kTileThreads = 256;
-inline constexpr int kTileBytes = 32 * 1024;  // Of sums, in shared memory.
-inline constexpr int kEntriesAtOnce = 4;      // That a thread loads before it uses the first.
+inline constexpr int kTileThreads = 128;
+inline constexpr int kMinBlocks = 8;      // On a multiprocessor, which caps the registers.
+inline constexpr int kEntriesAtOnce = 8;  // That a thread loads before it uses the first.
 
-template <class Sum>
-__device__ void add_atomically(Sum* to, Sum value) {
-  atomicAdd(to, value);
-}
-
-template <class Real>
-__device__ void add_atomically(Complex<Real>* to, Complex<Real> value) {
-  atomicAdd(&to->real, value.real);
-  atomicAdd(&to->imaginary, value.imaginary);
+template <bool kAdjoint, class Index, class Value>
+__device__ void add_indexed(const Entries<Value>& entries, SumOf<Value>* cells, int lane, int lanes) {
+  const Columns<Index> taken(entries);
+  const Index* columns = static_cast<const Index*>(entries.columns.data) + lane;
+  Value* stored = entries.values + lane;
+  JAXOPS_ROLLED
+  for (int64_t left = entries.count - lane; left > 0; left -= kEntriesAtOnce * lanes) {
+    const int reach = lesser<int64_t>(left, INT32_MAX);
+    Index distances[kEntriesAtOnce];
+    Value values[kEntriesAtOnce];
+    bool takes_any = false;
+    for (int i = 0; i < kEntriesAtOnce; ++i) {
+      distances[i] = i * lanes < reach ? __ldg(columns + i * lanes) - taken.first : taken.count;
+      takes_any |= distances[i] < taken.count;
+    }
+    if (takes_any) {
+      for (int i = 0; i < kEntriesAtOnce; ++i) {
+        if (distances[i] >= taken.count) continue;
+        if constexpr (kAdjoint) {
+          values[i] = cells[distances[i]];
+        } else {
+          values[i] = stored[i * lanes];
+        }
+      }
+      for (int i = 0; i < kEntriesAtOnce; ++i) {
+        if (distances[i] >= taken.count) continue;
+        if constexpr (kAdjoint) {
+          add_atomically(stored + i * lanes, values[i]);
+        } else {
+          add_atomically(cells + distances[i], to_sum(values[i]));
+        }
+      }
+    }
+    columns += kEntriesAtOnce * lanes;
+    stored += kEntriesAtOnce * lanes;
+  }
 }
 
 // A group of `lanes` threads adds each entry that is taken to its cell in `line`, or for the adjoint, the reverse.
 template <bool kAdjoint, class Value>
 __device__ void add_entries(const Entries<Value>& entries, SumOf<Value>* line, int lane, int lanes) {
-  SumOf<Value>* const cells = line + entries.first_cell;
-  JAXOPS_ROLLED
-  for (int64_t first = lane; first < entries.count; first += kEntriesAtOnce * lanes) {
-    uint64_t distances[kEntriesAtOnce];
-    Value values[kEntriesAtOnce];
-    for (int i = 0; i < kEntriesAtOnce; ++i) {
-      const int64_t entry = first + i * lanes;
-      distances[i] = entry < entries.count ? entries.distance(entries.columns[entry]) : entries.width;
-    }
-    for (int i = 0; i < kEntriesAtOnce; ++i) {
-      if (distances[i] >= entries.width) continue;
-      if constexpr (kAdjoint) {
-        values[i] = cells[distances[i]];
-      } else {
-        values[i] = entries.values[first + i * lanes];
-      }
-    }
-    for (int i = 0; i < kEntriesAtOnce; ++i) {
-      if (distances[i] >= entries.width) continue;
-      if constexpr (kAdjoint) {
-        add_atomically(entries.values + first + i * lanes, values[i]);
-      } else {
-        add_atomically(cells + distances[i], to_sum(values[i]));
-      }
-    }
-  }
+  entries.columns.is_wide ? add_indexed<kAdjoint, uint64_t>(entries, line + entries.first_cell, lane, lanes)
+                          : add_indexed<kAdjoint, uint32_t>(entries, line + entries.first_cell, lane, lanes);
 }
 
 // How a block shares the rows of a tile among its threads.
@@ -59,9 +63,11 @@ struct RowGroups {
   int log_lanes;         // Of the threads that share a row.
   int64_t most_entries;  // Longer rows are left out.
 
-  // As many lanes as a tile of `lines` leaves for each, and enough to load a usual row at once.
+  // As many lanes as a tile of `lines` leaves for each, and enough to load a usual row at once. Where rows
+  // are many, they get fewer, because each lane has to find its row.
   static RowGroups of(const CsrProblem& problem, int64_t lines) {
-    const uint64_t for_row = std::bit_ceil<uint64_t>(ceil_div<int64_t>(problem.mean_entries(), kEntriesAtOnce));
+    const int64_t steps = problem.windows.lines * problem.mean_entries() > (1 << 21) ? 4 : 1;
+    const uint64_t for_row = std::bit_ceil<uint64_t>(ceil_div(problem.mean_entries(), steps * kEntriesAtOnce));
     const uint64_t lanes = clamp<uint64_t>(for_row, kTileThreads / std::bit_ceil<uint64_t>(lines), kTileThreads);
     return {std::countr_zero(lanes), INT64_MAX};
   }
@@ -76,7 +82,8 @@ __device__ void add_tile(const CsrProblem& problem, RowGroups groups, int64_t fi
                          SumOf<Value>* tile) {
   const int64_t width = problem.windows.width;
   JAXOPS_ROLLED
-  for (int64_t line = first_line + (threadIdx.x >> groups.log_lanes); line * width < cells.end; line += groups.count()) {
+  for (int64_t line = first_line + (threadIdx.x >> groups.log_lanes); line * width < cells.end;
+       line += groups.count()) {
     const int64_t start = line * width;
     const Interval part{greater<int64_t>(cells.begin - start, 0), lesser(cells.end - start, width)};
     Entries<Value> entries = problem.entries<Value>(problem.windows.origin(line), part);

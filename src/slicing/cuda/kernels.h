@@ -6,7 +6,7 @@
 namespace jaxops::cuda {
 
 struct CsrScratch {
-  void* long_lines;  // 16 bytes for each line, and 16 more.
+  void* long_lines;  // 20 bytes for each line, and 20 more.
   void* sums;        // Four bytes for each cell, if its values are narrower than that.
 };
 
