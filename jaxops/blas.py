@@ -93,7 +93,7 @@ def _numbers(name: str, value: ArrayLike) -> Any:
 def _dtypes(*arrays: jax.Array) -> tuple[Any, Any]:
     """That of the result, and the one to compute in."""
     floats = [x for x in arrays if jnp.issubdtype(x.dtype, np.inexact)]
-    dtype = jnp.result_type(*floats or [np.float32])
+    dtype = jnp.result_type(*floats) if floats else np.dtype(np.float32)
     return dtype, np.float32 if dtype.itemsize < 4 else dtype
 
 

@@ -62,7 +62,15 @@ def test_augmentation_example(tmp_path):
     assert len({tile.tobytes() for row in np.split(grid, 4) for tile in np.split(row, 8, 1)}) == 32
 
 
-@pytest.mark.parametrize("case", ["scattered 507", "333x499", "max 3x3/2, 109x73x37"])
+def test_linear_model_example(tmp_path):
+    result = python(ROOT / "examples/linear_model.py", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", result.stdout)]
+    assert losses[-1] < losses[0] / 2
+    assert float(re.search(r"held-out rows: ([\d.]+)%", result.stdout)[1]) > 85
+
+
+@pytest.mark.parametrize("case", ["scattered 507", "333x499", "max 3x3/2, 109x73x37", "3x301x203"])
 def test_benchmark_command(case, tmp_path):
     result = python(ROOT / "benchmarks/run.py", case, "--seconds=0", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
@@ -78,7 +86,9 @@ def test_scaling_command(tmp_path):
     assert re.search(r"\| max 13x13/1, one 20x20x512 \| [\d,]+ \(1.0x\)", result.stdout)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/boxes.md", "docs/images.md", "docs/pooling.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/boxes.md", "docs/images.md", "docs/pooling.md", "docs/matrices.md", "docs/porting.md"]
+)
 def test_snippets(page, tmp_path):
     """A comment after a print is its output."""
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))

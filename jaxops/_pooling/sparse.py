@@ -65,7 +65,7 @@ def _sparse_max_pool(
 ) -> jax.Array:
     parts, image = csr.canonical_parts(matrix), (channels, *whole.cells)
     _arguments.array("matrix", parts[0], "floats, integers or bools")
-    *batch, rows, columns = matrix.shape
+    columns = matrix.shape[-1]
     if math.prod(image) != columns:
         raise ValueError(f"image_shape must multiply to the matrix's {columns} columns, got {image}")
     if _suits_primitive(matrix, whole):
@@ -79,7 +79,7 @@ def _sparse_max_pool(
 
 
 def _suits_primitive(matrix: CSR, whole: Window) -> bool:
-    """Its CUDA kernel keeps a window's rows in shared memory, scans a row's entries for each tile, and reads each tap."""
+    """Its CUDA kernel holds a window's rows in shared memory, reads each tap, and scans a row for each tile."""
     (rows, columns), slots, (down, across) = matrix.shape[-2:], matrix.data.shape[-1], whole.axes
     return (
         matrix.dtype in _arguments.FLOATS
@@ -99,12 +99,8 @@ def _by_blocks(
     *others: jax.Array,
 ) -> Sequence[jax.Array]:
     """Applies `function` to a block of dense images at a time, and to the same rows of `others`."""
-    batch_rank, rows, columns, slots = parts[0].ndim - 1, parts[2].shape[-1] - 1, math.prod(image), parts[0].shape[-1]
-    # In the gradient each block costs a pass over all slots, which must not outweigh the block.
-    least = _BLOCK_CELLS[0] if jax.export.is_symbolic_dim(slots) else max(_BLOCK_CELLS[0], slots // 2)
-    count = max(min(-(-rows * columns // _BLOCK_CELLS[1]), rows), min(8, rows), 1)
-    count = max(min(count, rows * columns // least), 1)
-    height = -(-rows // count)
+    batch_rank, rows, columns = parts[0].ndim - 1, parts[2].shape[-1] - 1, math.prod(image)
+    height = _block_height(rows, columns, parts[0].shape[-1])
 
     def block(first: Any) -> Sequence[jax.Array]:
         start = _arguments.with_rank(jnp.stack([first, jnp.zeros_like(first)]), batch_rank + 1)
@@ -123,6 +119,14 @@ def _by_blocks(
         return results
     below = [(0, rows - height if axis == batch_rank else 0) for axis in range(batch_rank + 4)]
     return lax.fori_loop(1, -(-rows // height), step, [jnp.pad(x, below) for x in results])
+
+
+def _block_height(rows: int, columns: int, slots: int) -> int:
+    cells = min(max(rows * columns // 8, _BLOCK_CELLS[0]), _BLOCK_CELLS[1])
+    if not jax.export.is_symbolic_dim(slots):  # In the gradient each block costs a pass over all of them.
+        cells = max(cells, slots // 2)
+    count = max(min(rows * columns // cells, rows), 1)
+    return -(-rows // count)
 
 
 class _Options(NamedTuple):

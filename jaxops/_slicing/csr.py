@@ -136,8 +136,8 @@ def _checked_parts(data: Any, indices: Any, indptr: Any, shape: tuple[int, ...])
     indptr = _arguments.as_indices(_arguments.integers("indptr", indptr))
     if not data.ndim or data.shape[-1:] != indices.shape[-1:] or indptr.shape[-1:] != (shape[-2] + 1,):
         raise ValueError(
-            f"a CSR matrix of shape {shape} needs data and indices of one length, and {shape[-2] + 1} row pointers, got "
-            f"data {data.shape}, indices {indices.shape} and indptr {indptr.shape}"
+            f"a CSR matrix of shape {shape} needs data and indices of one length, and {shape[-2] + 1} row pointers, "
+            f"got data {data.shape}, indices {indices.shape} and indptr {indptr.shape}"
         )
     _arguments.check_batches(data=data.shape[:-1], indices=indices.shape[:-1], indptr=indptr.shape[:-1])
     check_countable("the rows, columns and slots of a CSR matrix", (*shape[-2:], data.shape[-1]))

@@ -73,7 +73,8 @@ def _check_windows(starts: np.ndarray[Any, Any], size: tuple[int, ...], shape: t
             first < 0 or _is_past(first + side, whole) for first, side, whole in zip(start, size, shape, strict=True)
         ):
             raise ValueError(
-                f"start and size must keep the window within the matrix's {shape}, got start {tuple(start)} and size {size}"
+                f"start and size must keep the window within the matrix's {shape}, "
+                f"got start {tuple(start)} and size {size}"
             )
 
 

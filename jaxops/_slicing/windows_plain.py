@@ -39,7 +39,7 @@ def move(
     source = source.reshape(lines) if adjoint else source
     zeros = jnp.zeros(result.shape if adjoint else lines, sum_dtype(result.dtype) if structure else result.dtype)
     if structure:
-        moved = _move_entries(source, zeros, *structure, rows, lefts, shape[1], adjoint)
+        moved = _move_entries(source, zeros, structure, rows, lefts, shape[1], adjoint)
     else:
         cells = (rows[:, None], lefts[:, None] + jnp.arange(size[1])[None]) if len(size) == 2 else rows
         moved = _add(zeros, cells, source) if adjoint else _get(source, cells)
@@ -70,14 +70,14 @@ def _count_at_most(rising: jax.Array, values: jax.Array) -> jax.Array:
 def _move_entries(
     source: jax.Array,
     zeros: jax.Array,
-    indices: jax.Array,
-    pointers: jax.Array,
+    structure: Sequence[jax.Array],
     rows: jax.Array,
     lefts: jax.Array,
     columns: int,
     adjoint: bool,
 ) -> jax.Array:
     """Lays the rows' entries end to end in chunks, and goes through a fixed number at a time until none is left."""
+    indices, pointers = structure
     (slots,), (line_count,), row_count = indices.shape, rows.shape, pointers.shape[0] - 1
     width = (source if adjoint else zeros).shape[1]
     rows = jnp.where((rows >= 0) & (rows < row_count), rows, -2)  # Both of whose pointers read as 0.
