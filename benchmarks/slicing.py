@@ -67,6 +67,7 @@ def _case(name: str, job: Job | PoolingJob) -> Case:
 
 
 _USUAL, _NARROW, _WIDE = ((200_000, 20_000), 20_000_000), ((2_000_000, 24), 8_000_000), ((2_000, 4_000_000), 10_000_000)
+_LOPSIDED = (100_000, 10_000_000), 6_000_000
 _SQUARE, _TABLE, _STEM = ((8192, 8192), None), ((500_000, 96), None), (4096, (16, 56, 56), 0.02)
 
 CASES = [
@@ -85,8 +86,9 @@ CASES = [
     _case("30% full CSR, 2,000 rows", Job((10_000, 5_000), 15_000_000, 2000)),
     _case("power-law CSR, 1,024 rows", Job(*_USUAL, 1024, skew="power law")),
     _case("power-law CSR, 50000x100", Job(*_USUAL, (50_000, 100), skew="power law")),
-    _case("one long row, 1024x4096", Job((100_000, 10_000_000), 6_000_000, (1024, 4096), skew="one row")),
-    _case("one long row, 2 rows", Job((100_000, 10_000_000), 6_000_000, 2, skew="one row")),
+    _case("one long row, 1024x4096", Job(*_LOPSIDED, (1024, 4096), skew="one row")),
+    _case("one long row, 2 rows", Job(*_LOPSIDED, 2, skew="one row")),
+    _case("one long row, 2 rows, bfloat16", Job(*_LOPSIDED, 2, skew="one row", dtype=jnp.bfloat16)),
     _case("dense, 4096x4096", Job(*_SQUARE, (4096, 4096))),
     _case("dense, 4096x4096", Job(*_SQUARE, (4096, 4096), gradient=True)),
     _case("dense, 500 windows of 64x64", Job(*_SQUARE, (64, 64), 500)),

@@ -51,9 +51,12 @@ def array(name: str, value: ArrayLike, holding: str | None) -> Array:
 
 
 def integers(name: str, value: ArrayLike) -> Array:
-    """Like `array`, but an empty list holds integers too, and a list may mix tracers of several types."""
-    if isinstance(value, list | tuple) and any(issubclass(kind, jax.core.Tracer) for kind in {*map(type, value)}):
-        return jnp.stack([jnp.asarray(as_indices(integers(name, item)), int) for item in value])
+    """Like `array`, but an empty list holds integers too, and a list may mix tracers of any type and symbolic sizes."""
+    if jax.export.is_symbolic_dim(value):
+        return jnp.asarray(value)
+    kinds = {type(item): item for item in value}.values() if isinstance(value, list | tuple) else ()
+    if any(isinstance(item, jax.core.Tracer) or jax.export.is_symbolic_dim(item) for item in kinds):
+        return jnp.stack([jnp.asarray(as_indices(integers(name, item)), int) for item in value])  # type: ignore[union-attr]
     given = array(name, value, None)
     return array(name, given.astype(np.int32) if given.size == 0 and not hasattr(value, "dtype") else given, "integers")
 

@@ -96,9 +96,15 @@ def for_dtype(implementation: Implementation, name: str, dtype: Any, holding: st
 
 
 def unbroadcast(cotangent: jax.Array, operand: ShapedArray, batch_rank: int) -> jax.Array:
-    """Sums a cotangent over the batch axes along which its operand was broadcast."""
+    """Sums a cotangent over the batch axes along which its operand was broadcast, and shards it as that is."""
     axes = tuple(axis for axis in range(batch_rank) if operand.shape[axis] != cotangent.shape[axis])
-    return cotangent.sum(axes, keepdims=True) if axes else cotangent
+    summed = cotangent.sum(axes, keepdims=True) if axes else cotangent
+    is_alike = tuple(jax.typeof(summed).sharding.spec) == tuple(operand.sharding.spec)
+    return (
+        summed
+        if is_alike
+        else jax.sharding.reshard(summed, operand.sharding.update(mesh=jax.typeof(summed).sharding.mesh))
+    )
 
 
 def sharded_like(like: jax.Array, function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
@@ -162,7 +168,7 @@ def _lower(
     implementation = params["implementation"]
     if op.is_lookup and _sharding.may_be_partitioned(ctx):
         ranks = _splittable_ranks(op, ctx.avals_in, params["batch_rank"], params["options"])
-        if lowered := _sharding.lower_split_queries(functools.partial(primitive.bind, **params), ranks, ctx, operands):
+        if lowered := _sharding.lower_lookup(functools.partial(primitive.bind, **params), ranks, ctx, operands):
             return lowered
     if implementation != "xla" and platform in _build.EXTENSIONS:
         return _lower_kernel(op, platform, ctx, operands, params)
@@ -173,13 +179,18 @@ def _lower(
     if implementation is None and platform == "cuda":
         _warn_once(f"jaxops was built for CPU only, so it runs much slower plain JAX on this GPU. {advice}")
 
-    def plain(*arrays: jax.Array) -> Sequence[jax.Array]:
-        function = functools.partial(op.plain, options=params["options"])
-        for _ in range(params["batch_rank"]):
-            function = jax.vmap(function)
-        return function(*_broadcast(arrays, params["batch_rank"]))
+    plain = functools.partial(op.plain, options=params["options"])
+    return _lower_jax(functools.partial(_map, plain, params["batch_rank"]), ctx, operands)
 
-    return _lower_jax(plain, ctx, operands)
+
+def _map(function: Callable[..., Sequence[jax.Array]], batch_rank: int, *arrays: jax.Array) -> Sequence[jax.Array]:
+    """Over the batch axes, with no copy of what broadcasts."""
+    if not batch_rank:
+        return function(*arrays)
+    batch = lax.broadcast_shapes(*(x.shape[:1] for x in arrays))
+    axes = [0 if x.shape[:1] == batch else None for x in arrays]
+    inner = functools.partial(_map, function, batch_rank - 1)
+    return jax.vmap(inner, axes)(*(x.squeeze(0) if axis is None else x for x, axis in zip(arrays, axes, strict=True)))
 
 
 @functools.cache
@@ -199,6 +210,7 @@ def _lower_kernel(
 
     symbolic = any(jax.export.is_symbolic_dim(size) for x in (*inputs, *outputs) for size in x.shape)
     partitioned = batch_rank > 0 and not symbolic and _sharding.may_be_partitioned(ctx)
+    partitioned &= not (op.is_lookup and _sharding.shares_a_table(inputs, batch_rank))
     # XLA would split a size-1 axis too, and leave every shard but the first with zeros.
     if partitioned or not op.broadcasts or batch_rank > _MAX_BROADCAST_RANK:
         operands = _lower_jax(lambda *arrays: _broadcast(arrays, batch_rank), ctx, operands)

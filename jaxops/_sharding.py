@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax import lax
 from jax.interpreters import mlir
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 
 def explicit(operands: Sequence[Any], ranks: Sequence[int], result_rank: int) -> NamedSharding:
@@ -53,30 +53,44 @@ def attributes(inputs: Sequence[Any], outputs: Sequence[Any], batch_rank: int) -
     }
 
 
-def lower_split_queries(
+def shares_a_table(operands: Sequence[Any], batch_rank: int) -> bool:
+    """Whether one of a lookup's operands, other than its positions, broadcasts along the batch."""
+    batch = lax.broadcast_shapes(*(x.shape[:batch_rank] for x in operands))
+    return any(x.shape[:batch_rank] != batch for x in operands[:-1])
+
+
+def lower_lookup(
     lookup: Callable[..., Sequence[jax.Array]],
     ranks: Sequence[int],
     ctx: mlir.LoweringRuleContext,
     operands: Sequence[Any],
 ) -> Any:
-    """Lowers a lookup so that each device serves a part of the queries, or gives None if they are not to be split.
+    """Splits a lookup along axes that some operand lacks, which XLA cannot do. It gives None if there is no need.
 
-    XLA would split only axes that every operand has, so this uses `shard_map`. That needs to know the sharding. Where
-    types do not state it, and there is no batch to split instead, the queries go to as many devices as divide them.
+    `shard_map` must be told the sharding. Where types do not state it, each mesh axis goes to the first that it divides.
     """
     inputs: Sequence[Any] = ctx.avals_in
     mesh, batch_rank, rank = _mesh(inputs), min(ranks), max(ranks)
-    shape = lax.broadcast_shapes(*(x.shape[:batch_rank] for x in inputs)) + inputs[-1].shape[batch_rank:rank]
-    stated = explicit(inputs, ranks[:-1], rank).spec
-    names = [() if name is None else name if isinstance(name, tuple) else (name,) for name in stated]
-    manual = {*mesh.explicit_axes, *(mesh.auto_axes if shape[:batch_rank] == (1,) * batch_rank else ())}
-    for name in (name for name in mesh.auto_axes if name in manual):
+    devices = getattr(ctx.module_context.axis_context, "num_devices", 1)
+    if mesh.empty and devices > 1:  # As when only jit's own arguments name a mesh.
+        mesh = AbstractMesh((devices,), ("devices",), (AxisType.Auto,))
+    batch = lax.broadcast_shapes(*(x.shape[:batch_rank] for x in inputs))
+    shape = batch + inputs[-1].shape[batch_rank:rank]
+    # Older JAX fails to compile a shard_map of such sizes.
+    if any(size == 0 or jax.export.is_symbolic_dim(size) for x in (*inputs, *ctx.avals_out) for size in x.shape):  # type: ignore[attr-defined]
+        return None
+
+    names = [_names(entry) for entry in explicit(inputs, ranks[:-1], rank).spec]
+    is_shared = shares_a_table(inputs, batch_rank)
+    suits_batch = any(size % mesh.shape[name] == 0 for name in mesh.auto_axes if mesh.shape[name] > 1 for size in batch)
+    guessed = mesh.auto_axes if is_shared or not suits_batch else ()
+    for name in guessed:
         for axis, size in enumerate(shape):
             if size % math.prod(mesh.shape[other] for other in (*names[axis], name)) == 0:
                 names[axis] += (name,)
                 break
     across_queries = sum(names[batch_rank:], ())
-    if not across_queries:
+    if not (across_queries or (is_shared and any(names))):
         return None
 
     def local(*arrays: jax.Array) -> Sequence[jax.Array]:
@@ -88,17 +102,28 @@ def lower_split_queries(
             PartitionSpec(*(names[axis] or None if x.shape[axis] == shape[axis] else None for axis in range(count)))
             for x, count in zip((*inputs, *ctx.avals_out), ranks, strict=True)
         ]
-        stating = [PartitionSpec(*(_only(entry, mesh.explicit_axes) for entry in spec)) for spec in in_specs]
-        placed = jax.sharding.reshard(list(arrays), stating) if mesh.explicit_axes else arrays
-        mapped = jax.shard_map(local, in_specs=tuple(in_specs), out_specs=out_spec, axis_names=manual, check_vma=False)
-        return mapped(*placed)
+        if mesh.explicit_axes:
+            stated = [
+                PartitionSpec(*(tuple(n for n in _names(entry) if n not in guessed) or None for entry in spec))
+                for spec in in_specs
+            ]
+            arrays = jax.sharding.reshard(arrays, tuple(stated))
+        mapped = jax.shard_map(
+            local,
+            in_specs=tuple(in_specs),
+            out_specs=out_spec,
+            axis_names={*mesh.explicit_axes, *guessed},
+            check_vma=False,
+        )
+        return mapped(*arrays)
 
     with jax.sharding.use_abstract_mesh(mesh):
         return mlir.lower_fun(split)(ctx, *operands)
 
 
-def _only(entry: Any, names: Sequence[str]) -> tuple[str, ...] | None:
-    return tuple(name for name in (entry if isinstance(entry, tuple) else (entry,)) if name in names) or None
+def _names(entry: Any) -> tuple[str, ...]:
+    """The mesh axes in one entry of a PartitionSpec."""
+    return () if entry is None else entry if isinstance(entry, tuple) else (entry,)
 
 
 def _mesh(operands: Sequence[Any]) -> AbstractMesh:

@@ -75,7 +75,7 @@ def asum(x: ArrayLike) -> jax.Array:
 
 @jax.jit
 def _asum(x: jax.Array) -> jax.Array:
-    if not x.ndim:
+    if not np.ndim(x):
         raise ValueError("x must have shape (..., N), got a scalar")
     dtype, wide = _dtypes(x)
     x = x.astype(wide)
@@ -119,6 +119,7 @@ def _combine(
     spec: str, names: tuple[str, ...], round_beta: float | None, arrays: list[jax.Array], alpha: Any, beta: Any
 ) -> jax.Array:
     *terms, output = spec.replace("->", ",").split(",")
+    arrays = list(map(jnp.asarray, arrays))
     _check_shapes(names, arrays, terms, output)
     dtype, wide = _dtypes(*arrays)
     if jnp.iscomplexobj(alpha) or jnp.iscomplexobj(beta):
@@ -128,23 +129,31 @@ def _combine(
 
     result = arrays[0].astype(wide)
     if len(terms) == 2:
+        given = dtype if arrays[0].dtype == arrays[1].dtype == dtype else wide
         result = jnp.einsum(
             f"...{terms[0]},...{terms[1]}->...{output}",
-            *(x.astype(dtype) for x in arrays[:2]),
+            *(x.astype(given) for x in arrays[:2]),
             precision="highest",
-            preferred_element_type=wide if is_added or alpha is not None else dtype,
+            preferred_element_type=wide if is_added or alpha is not None else given,
         )
     if alpha is not None:
-        result = alpha.astype(wide) * result
+        result = jnp.asarray(alpha, wide) * result
     if has_addend:
         result, addend = jnp.broadcast_arrays(result, arrays[-1])
     if not is_added:
         return result.astype(dtype)
-    # XLA fuses an addend into a matrix product only if nothing scales it. A float16 could overflow on the way.
-    if output == "ij" and round_beta and (round_beta == 1 or dtype == jnp.bfloat16):
-        return round_beta * ((result * (1 / round_beta)).astype(dtype) + addend.astype(dtype))
-    addend = jnp.where((beta == 0) & ~jnp.isfinite(addend), 0, addend.astype(wide))  # A traced 0 keeps its gradient.
-    return (result + beta.astype(wide) * addend).astype(dtype)
+    if round_beta is None:  # Finite values stay, so that a traced 0 has its gradient.
+        addend = jnp.where((beta == 0) & ~jnp.isfinite(addend), 0, addend.astype(wide))
+
+    def rounded_once() -> jax.Array:
+        return (result + jnp.asarray(round_beta or beta, wide) * addend.astype(wide)).astype(dtype)
+
+    if not (round_beta and output == "ij" and dtype == addend.dtype == jnp.bfloat16):
+        return rounded_once()
+    # XLA fuses an addend into a product only if nothing scales or converts it. A float16 could overflow this way.
+    return jax.lax.platform_dependent(
+        cuda=lambda: round_beta * ((result * (1 / round_beta)).astype(dtype) + addend), default=rounded_once
+    )
 
 
 def _check_shapes(names: tuple[str, ...], arrays: list[jax.Array], terms: list[str], output: str) -> None:

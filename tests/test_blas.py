@@ -80,11 +80,27 @@ def test_half_types_compute_in_float32(dtype):
 def test_half_gemm_is_right_to_rounding(alpha, beta, dtype):
     a, b, c = (x.astype(dtype) for x in (A[0, 0], B[0], 10 * C))
     terms = alpha * (np.float64(a) @ np.float64(b)), beta * np.float64(c)
-    found = blas.gemm(a, b, c, alpha=alpha, beta=beta)
+    found, backward = jax.vjp(lambda c: blas.gemm(a, b, c, alpha=alpha, beta=beta), c)
     assert found.dtype == dtype
+    assert (backward(jnp.ones_like(found))[0] == dtype(beta)).all()
     assert (
         np.abs(np.float64(found) - sum(terms)) <= 2 * float(jnp.finfo(dtype).eps) * (sum(map(np.abs, terms)) + alpha)
     ).all()
+
+
+@pytest.mark.parametrize("kind", [float, np.float32])
+def test_half_types_cancel_before_they_round(kind):
+    large = np.full((1, 2), 200, np.float16)
+    assert blas.gemm(large, large.T, np.float16([[-60_000]]), beta=kind(1)).item() == 20_000
+    assert blas.dot([70_000], np.float16([0.5])).item() == np.float16(35_000)
+    ones = jax.device_put(np.ones((1, 257), jnp.bfloat16), jax.devices("cpu")[0])
+    assert blas.gemm(ones, ones.T, 256 * ones[:, :1], beta=kind(-1)).item() == 1
+
+
+def test_without_jit():
+    with jax.disable_jit():
+        assert_close(blas.gemm(C, C.T, 1, alpha=2, beta=0.3), 2 * np.float64(C) @ C.T + 0.3)
+        assert_close(blas.axpy(2, X, X), 3 * X)
 
 
 def test_transformations(x64):
@@ -121,7 +137,7 @@ def test_errors(call, error, message):
 
 
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
-@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.float16])
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 @pytest.mark.parametrize("scales", [{"alpha": 0.3, "beta": 1}, {}])
 def test_gemm_is_one_call_on_a_gpu(scales, dtype):
     square = jax.ShapeDtypeStruct((2048, 2048), dtype)

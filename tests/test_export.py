@@ -111,6 +111,7 @@ def slicing_steps(dense, matrix, starts, **options):
         sparse = jaxops.CSR(data, matrix.indices, matrix.indptr, matrix.shape)
         parts = [jaxops.slice_matrix(m, starts, (2, 3), **options) for m in (dense, sparse)]
         parts += [jaxops.take_rows(m, starts[:, 0], **options) for m in (dense, sparse)]
+        parts += [jaxops.slice_matrix(dense, (dense.shape[0] - 1, 0), (1, dense.shape[1]), **options)]
         parts += [jaxops.sparse_max_pool(sparse, (1, 2, 3), taps, 1, "SAME", **options) for taps in (2, 9)]
         return sum((part**2).sum() for part in parts), parts
 
@@ -135,6 +136,18 @@ def test_slicing_round_trip(shapes, implementation):
 @pytest.mark.parametrize("platform", ["tpu", "rocm"])
 def test_slicing_gets_plain_jax_on_other_platforms(platform):
     assert "@jaxops_" not in export(slicing_steps, *SLICED, platforms=[platform]).mlir_module()
+
+
+@pytest.mark.parametrize("implementation", ["native", "xla"])
+def test_shared_indices_are_not_copied(implementation):
+    data = np.ones((16, 100_000), np.float32)
+    matrix = jax.device_put(
+        jaxops.CSR(data, np.zeros(100_000, int), np.arange(10_001) * 10, (10_000, 3)), jax.devices("cpu")[0]
+    )
+    take = functools.partial(jaxops.take_rows, rows=[4], implementation=implementation)
+    compiled = jax.jit(export(take, matrix, platforms=["cpu"]).call).lower(matrix).compile()
+    assert compiled(matrix).tolist() == [[[10, 0, 0]]] * 16
+    assert compiled.memory_analysis().temp_size_in_bytes < data.nbytes * 0.75
 
 
 def test_slicing_for_several_platforms():

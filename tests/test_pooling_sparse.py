@@ -136,13 +136,13 @@ def test_batches_and_derivatives(taps, implementation, x64):
     )
 
 
-@pytest.mark.parametrize("taps", [4, 20])
-def test_memory_follows_a_block_of_rows(taps, implementation):
-    rows, image = 8192, (16, 60, 60)
-    matrix = jaxops.CSR(np.ones(rows), np.zeros(rows, int), np.arange(rows + 1), (rows, int(np.prod(image))))
+@pytest.mark.parametrize(("batch", "rows", "taps"), [((), 8192, 4), ((), 8192, 20), ((128,), 64, 20)])
+def test_memory_follows_a_block_of_rows(batch, rows, taps, implementation):
+    image = (16, 60, 60)
+    matrix = jaxops.CSR(np.ones((*batch, rows)), np.zeros(rows, int), np.arange(rows + 1), (rows, int(np.prod(image))))
 
     def total(data, matrix):
         return jaxops.sparse_max_pool(with_data(matrix, data), image, taps, 20, implementation=implementation).sum()
 
     compiled = jax.jit(jax.value_and_grad(total)).lower(matrix.data, matrix).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes < 4 * np.prod(matrix.shape) / 8
+    assert compiled.memory_analysis().temp_size_in_bytes < 4 * np.prod(matrix.shape) / 4

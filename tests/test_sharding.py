@@ -182,6 +182,25 @@ def test_a_shared_matrix_is_not_copied_and_sums_its_gradient(shape, spec, axis_t
     np.testing.assert_allclose(found, gradient(values, rows), rtol=1e-6)
 
 
+def test_slicing_on_a_mesh_that_only_jit_names():
+    sharding, rows = NamedSharding(cpu_mesh((8,), ("data",), AxisType.Auto), P("data")), CROPS % 11
+    for matrix in (SPARSE.toarray(), np.stack([SPARSE.toarray()] * 4)):
+        take = jax.vmap(lambda m, r: jaxops.take_rows(m, r[..., None]), (None, 0))
+        shardings = sharding.update(spec=P()), sharding
+        compiled = jax.jit(take, in_shardings=shardings, out_shardings=sharding).lower(matrix, rows).compile()
+        np.testing.assert_array_equal(compiled(matrix, rows), take(matrix, rows))
+        assert "all-gather" not in compiled.as_text()
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize(("matrix", "rows"), [(IMAGES[..., 0], CROPS % 11), (IMAGES[0, ..., 0], CROPS[:, :0])])
+def test_gradient_of_a_replicated_batch_and_of_no_rows(matrix, rows, axis_type):
+    gradient = jax.jit(jax.grad(lambda m, r: (jaxops.take_rows(m, r) ** 2).sum()))
+    expected = gradient(np.float32(matrix), rows)
+    with jax.set_mesh(cpu_mesh((8,), ("data",), axis_type)):
+        np.testing.assert_array_equal(gradient(*jax.device_put((np.float32(matrix), rows), (P(), P("data")))), expected)
+
+
 def test_slicing_within_a_partly_manual_mesh():
     take = functools.partial(jaxops.take_rows, MATRIX)
     sharded = jax.jit(

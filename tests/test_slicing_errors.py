@@ -50,6 +50,7 @@ def test_other_sparse_formats(convert, advice, call):
         ((2**32, 0), (2, 2), ValueError, r"got start \(4294967296, 0\)"),
         ((0, 0, 0), (2, 2), ValueError, r"start must be \(row, column\)"),
         (0, (2, 2), ValueError, r"start must be \(row, column\)"),
+        ((np.arange(2), np.arange(2)), (2, 2), ValueError, "not be a pair of arrays"),
         ((0.0, 1), (2, 2), TypeError, "start must hold integers"),
         ((0, 0), 2, ValueError, r"size must be \(rows, columns\), got 2"),
         ((0, 0), (2, -1), ValueError, "size must be at least 0"),

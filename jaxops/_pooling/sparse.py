@@ -24,7 +24,7 @@ from jaxops._primitive import Implementation
 from jaxops._slicing import csr, windows
 from jaxops._slicing.csr import CSR
 
-_BLOCK_CELLS = (2**18, 2**23)  # The usual least and most in a block of rows.
+_BLOCK_CELLS = 2**23
 
 
 def sparse_max_pool(
@@ -100,7 +100,7 @@ def _by_blocks(
 ) -> Sequence[jax.Array]:
     """Applies `function` to a block of dense images at a time, and to the same rows of `others`."""
     batch_rank, rows, columns = parts[0].ndim - 1, parts[2].shape[-1] - 1, math.prod(image)
-    height = _block_height(rows, columns, parts[0].shape[-1])
+    height = _block_height(rows, columns, parts[0].shape[-1], lax.broadcast_shapes(*(x.shape[:-1] for x in parts)))
 
     def block(first: Any) -> Sequence[jax.Array]:
         start = _arguments.with_rank(jnp.stack([first, jnp.zeros_like(first)]), batch_rank + 1)
@@ -121,11 +121,12 @@ def _by_blocks(
     return lax.fori_loop(1, -(-rows // height), step, [jnp.pad(x, below) for x in results])
 
 
-def _block_height(rows: int, columns: int, slots: int) -> int:
-    cells = min(max(rows * columns // 8, _BLOCK_CELLS[0]), _BLOCK_CELLS[1])
+def _block_height(rows: int, columns: int, slots: int, batch: tuple[int, ...]) -> int:
+    items = math.prod(size for size in batch if not jax.export.is_symbolic_dim(size))
+    cells = min(rows * columns // 8, _BLOCK_CELLS // max(items, 1))  # An eighth, as vmap may add to the batch.
     if not jax.export.is_symbolic_dim(slots):  # In the gradient each block costs a pass over all of them.
         cells = max(cells, slots // 2)
-    count = max(min(rows * columns // cells, rows), 1)
+    count = max(min(rows * columns // max(cells, 1), rows), 1)
     return -(-rows // count)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -150,22 +151,20 @@ def _checked_parts(data: Any, indices: Any, indptr: Any, shape: tuple[int, ...])
 
 def _from_sparse(matrix: Any) -> CSR | None:
     """None for what is not sparse."""
-    # Here, because they take longer to import than jaxops does.
-    import scipy.sparse  # type: ignore[import-untyped]
-    from jax.experimental import sparse
-
-    if scipy.sparse.issparse(matrix):
+    # Whoever has such a matrix has imported its module, which jaxops then need not.
+    scipy_sparse, sparse = sys.modules.get("scipy.sparse"), sys.modules.get("jax.experimental.sparse")
+    if scipy_sparse and scipy_sparse.issparse(matrix):
         advice = None if matrix.format == "csr" else "Convert it with matrix.tocsr()."
+    elif not sparse or not isinstance(matrix, sparse.JAXSparse):
+        return None
     elif isinstance(matrix, sparse.BCSR):
         advice = "It may have batch axes, but no dense ones." if matrix.n_dense else None
     elif isinstance(matrix, sparse.BCOO):
         advice = "Convert it with jax.experimental.sparse.BCSR.from_bcoo(matrix)."
     elif isinstance(matrix, sparse.CSR):
         advice = "Convert it with jaxops.CSR(matrix.data, matrix.indices, matrix.indptr, matrix.shape)."
-    elif isinstance(matrix, sparse.JAXSparse):
-        advice = "Convert it to SciPy's matrix of that format, and call tocsr()."
     else:
-        return None
+        advice = "Convert it to SciPy's matrix of that format, and call tocsr()."
     if advice:
         raise TypeError(
             f"a sparse matrix must be a jaxops.CSR, a BCSR or SciPy's CSR, got {type(matrix).__name__}. {advice}"

@@ -90,7 +90,6 @@ __global__ void __launch_bounds__(kTileThreads, kMinBlocks) tile_kernel(const __
 template <bool kAdjoint, class Value>
 __global__ void __launch_bounds__(kTileThreads, kMinBlocks) long_rows_kernel(const __grid_constant__ Plan plan) {
   const CsrProblem& problem = plan.problem;
-  const Windows& windows = problem.windows;
   const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
   const int64_t thread = grid.thread_rank(), threads = grid.size();
   if (!__syncthreads_or(threadIdx.x < plan.scouts && plan.sightings[threadIdx.x])) return;
@@ -102,37 +101,45 @@ __global__ void __launch_bounds__(kTileThreads, kMinBlocks) long_rows_kernel(con
   grid.sync();
   const int64_t long_lines = static_cast<uint32_t>(*plan.tally), chunks = *plan.tally >> 32;
 
-  // Values that are too narrow for atomics, or would round at each, add up elsewhere.
-  constexpr bool kInPlace = std::is_same_v<Value, SumOf<Value>>;
-  SumOf<Value>* const sums = static_cast<SumOf<Value>*>(kInPlace ? problem.cells : plan.sums);
-  auto for_each_long_cell = [&](auto visit) {
+  // Calls visit(entries, the first cell of their line) for each of this warp's chunks.
+  auto for_each_chunk = [&](auto visit) {
     JAXOPS_ROLLED
-    for (int64_t i = thread; i < long_lines * windows.width; i += threads) {
-      visit(plan.long_lines[i / windows.width].line * windows.width + i % windows.width);
+    for (int64_t chunk = thread / kWarpSize; chunk < chunks; chunk += threads / kWarpSize) {
+      int64_t low = 0;
+      for (int64_t high = long_lines; high - low > 1;) {
+        const int64_t middle = (low + high) / 2;
+        plan.long_lines[middle].first_chunk <= chunk ? low = middle : high = middle;
+      }
+      const LongLine owner = plan.long_lines[low];
+      const Entries<Value> entries = entries_of<Value>(problem, owner.line);
+      const int64_t begin = (chunk - owner.first_chunk) * kChunkEntries;
+      visit(entries.part({begin, lesser(begin + kChunkEntries, entries.count)}), owner.line * problem.windows.width);
     }
   };
-  if constexpr (!kInPlace) {
-    for_each_long_cell([&](int64_t cell) { sums[cell] = 0; });
-    grid.sync();
-  }
-
-  JAXOPS_ROLLED
-  for (int64_t chunk = thread / kWarpSize; chunk < chunks; chunk += threads / kWarpSize) {
-    int64_t low = 0;
-    for (int64_t high = long_lines; high - low > 1;) {
-      const int64_t middle = (low + high) / 2;
-      plan.long_lines[middle].first_chunk <= chunk ? low = middle : high = middle;
+  const int lane = thread % kWarpSize;
+  Value* const cells = static_cast<Value*>(problem.cells);
+  if constexpr (std::is_same_v<Value, SumOf<Value>>) {
+    for_each_chunk(
+        [&](Entries<Value> entries, int64_t start) { add_entries<kAdjoint>(entries, cells + start, lane, kWarpSize); });
+  } else {
+    // Values that are too narrow for atomics, or would round at each, add up elsewhere.
+    enum Pass { kClear, kAdd, kNarrow };
+    SumOf<Value>* const sums = static_cast<SumOf<Value>*>(plan.sums);
+    JAXOPS_ROLLED
+    for (int pass = kClear; pass <= kNarrow; ++pass) {
+      if (pass > kClear) grid.sync();
+      for_each_chunk([&](Entries<Value> entries, int64_t start) {
+        JAXOPS_ROLLED
+        for (int i = lane; i < entries.count; i += kWarpSize) {
+          const uint64_t distance = entries.columns[i] - entries.first_column;
+          if (distance >= entries.width) continue;
+          const int64_t cell = start + entries.first_cell + distance;
+          if (pass == kClear) sums[cell] = 0;
+          if (pass == kAdd) add_atomically(sums + cell, to_sum(entries.values[i]));
+          if (pass == kNarrow) cells[cell] = from_sum<Value>(sums[cell]);
+        }
+      });
     }
-    const LongLine owner = plan.long_lines[low];
-    const Entries<Value> entries = entries_of<Value>(problem, owner.line);
-    const int64_t begin = (chunk - owner.first_chunk) * kChunkEntries;
-    add_entries<kAdjoint>(entries.part({begin, lesser(begin + kChunkEntries, entries.count)}),
-                          sums + owner.line * windows.width, thread % kWarpSize, kWarpSize);
-  }
-
-  if constexpr (!kInPlace) {
-    grid.sync();
-    for_each_long_cell([&](int64_t cell) { static_cast<Value*>(problem.cells)[cell] = from_sum<Value>(sums[cell]); });
   }
 }
 
