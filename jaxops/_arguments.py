@@ -50,13 +50,13 @@ def array(name: str, value: ArrayLike, holding: str | None) -> Array:
     return value
 
 
-def integers(name: str, value: ArrayLike) -> Array:
+def integers(name: str, value: Any) -> Array:
     """Like `array`, but an empty list holds integers too, and a list may mix tracers of any type and symbolic sizes."""
-    if jax.export.is_symbolic_dim(value):
-        return jnp.asarray(value)
-    kinds = {type(item): item for item in value}.values() if isinstance(value, list | tuple) else ()
-    if any(isinstance(item, jax.core.Tracer) or jax.export.is_symbolic_dim(item) for item in kinds):
-        return jnp.stack([jnp.asarray(as_indices(integers(name, item)), int) for item in value])  # type: ignore[union-attr]
+    if isinstance(value, list | tuple):
+        one_of_each_type = {type(item): item for item in value}.values()
+        if any(isinstance(item, jax.core.Tracer) or jax.export.is_symbolic_dim(item) for item in one_of_each_type):
+            items = (jnp.asarray(item) if jax.export.is_symbolic_dim(item) else item for item in value)
+            return jnp.stack([jnp.asarray(as_indices(integers(name, item)), int) for item in items])
     given = array(name, value, None)
     return array(name, given.astype(np.int32) if given.size == 0 and not hasattr(value, "dtype") else given, "integers")
 

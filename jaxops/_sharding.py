@@ -10,6 +10,8 @@ from jax import lax
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
+_Names = tuple[str, ...]  # The mesh axes that split one axis of an array.
+
 
 def explicit(operands: Sequence[Any], ranks: Sequence[int], result_rank: int) -> NamedSharding:
     """The sharding that a result's type states."""
@@ -65,64 +67,57 @@ def lower_lookup(
     ctx: mlir.LoweringRuleContext,
     operands: Sequence[Any],
 ) -> Any:
-    """Splits a lookup along axes that some operand lacks, which XLA cannot do. It gives None if there is no need.
-
-    `shard_map` must be told the sharding. Where types do not state it, each mesh axis goes to the first that it divides.
-    """
-    inputs: Sequence[Any] = ctx.avals_in
-    mesh, batch_rank, rank = _mesh(inputs), min(ranks), max(ranks)
+    """Splits a lookup along axes that some operand lacks, which XLA cannot do. It gives None if there is no need."""
+    avals: Sequence[Any] = (*ctx.avals_in, *ctx.avals_out)
+    if any(size == 0 or jax.export.is_symbolic_dim(size) for x in avals for size in x.shape):
+        return None  # Older JAX fails to compile a shard_map of such sizes.
+    inputs, batch_rank, mesh = avals[:-1], min(ranks), _mesh(avals)
     devices = getattr(ctx.module_context.axis_context, "num_devices", 1)
     if mesh.empty and devices > 1:  # As when only jit's own arguments name a mesh.
         mesh = AbstractMesh((devices,), ("devices",), (AxisType.Auto,))
-    batch = lax.broadcast_shapes(*(x.shape[:batch_rank] for x in inputs))
-    shape = batch + inputs[-1].shape[batch_rank:rank]
-    # Older JAX fails to compile a shard_map of such sizes.
-    if any(size == 0 or jax.export.is_symbolic_dim(size) for x in (*inputs, *ctx.avals_out) for size in x.shape):  # type: ignore[attr-defined]
-        return None
+    batch = avals[-1].shape[:batch_rank]
+    shape = batch + inputs[-1].shape[batch_rank:-1]
 
-    names = [_names(entry) for entry in explicit(inputs, ranks[:-1], rank).spec]
     is_shared = shares_a_table(inputs, batch_rank)
     suits_batch = any(size % mesh.shape[name] == 0 for name in mesh.auto_axes if mesh.shape[name] > 1 for size in batch)
     guessed = mesh.auto_axes if is_shared or not suits_batch else ()
-    for name in guessed:
-        for axis, size in enumerate(shape):
-            if size % math.prod(mesh.shape[other] for other in (*names[axis], name)) == 0:
-                names[axis] += (name,)
-                break
+    stated = [_names(entry) for entry in explicit(inputs, ranks[:-1], len(shape)).spec]
+    names = _deal(guessed, mesh, shape, stated)
     across_queries = sum(names[batch_rank:], ())
     if not (across_queries or (is_shared and any(names))):
         return None
+
+    def specs(names: Sequence[_Names]) -> tuple[PartitionSpec, ...]:
+        return tuple(
+            PartitionSpec(*(names[axis] or None if x.shape[axis] == shape[axis] else None for axis in range(rank)))
+            for x, rank in zip(avals, ranks, strict=True)
+        )
 
     def local(*arrays: jax.Array) -> Sequence[jax.Array]:
         results = lookup(*arrays)
         return lax.psum(results, across_queries) if ranks[-1] == batch_rank else results
 
     def split(*arrays: jax.Array) -> Sequence[jax.Array]:
-        *in_specs, out_spec = [
-            PartitionSpec(*(names[axis] or None if x.shape[axis] == shape[axis] else None for axis in range(count)))
-            for x, count in zip((*inputs, *ctx.avals_out), ranks, strict=True)
-        ]
-        if mesh.explicit_axes:
-            stated = [
-                PartitionSpec(*(tuple(n for n in _names(entry) if n not in guessed) or None for entry in spec))
-                for spec in in_specs
-            ]
-            arrays = jax.sharding.reshard(arrays, tuple(stated))
-        mapped = jax.shard_map(
-            local,
-            in_specs=tuple(in_specs),
-            out_specs=out_spec,
-            axis_names={*mesh.explicit_axes, *guessed},
-            check_vma=False,
-        )
-        return mapped(*arrays)
+        placed = jax.sharding.reshard(arrays, specs(stated)[:-1]) if mesh.explicit_axes else arrays
+        manual, spec = {*mesh.explicit_axes, *guessed}, specs(names)
+        return jax.shard_map(local, in_specs=spec[:-1], out_specs=spec[-1], axis_names=manual, check_vma=False)(*placed)
 
     with jax.sharding.use_abstract_mesh(mesh):
         return mlir.lower_fun(split)(ctx, *operands)
 
 
-def _names(entry: Any) -> tuple[str, ...]:
-    """The mesh axes in one entry of a PartitionSpec."""
+def _deal(mesh_axes: _Names, mesh: AbstractMesh, shape: Sequence[int], stated: Sequence[_Names]) -> list[_Names]:
+    """A guess at a sharding that no type states: each mesh axis goes to the first axis that it still divides."""
+    names = list(stated)
+    for name in mesh_axes:
+        for axis, size in enumerate(shape):
+            if size % math.prod(mesh.shape[other] for other in (*names[axis], name)) == 0:
+                names[axis] += (name,)
+                break
+    return names
+
+
+def _names(entry: Any) -> _Names:
     return () if entry is None else entry if isinstance(entry, tuple) else (entry,)
 
 

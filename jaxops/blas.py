@@ -1,7 +1,7 @@
 """BLAS's routines in plain JAX, batched over leading axes, which broadcast together.
 
-Products are in full precision, never TF32. Half types accumulate in float32. The result has the dtype that
-the arrays promote to, or float32 if none holds floats. `alpha` and `beta` are scalars, and may be traced.
+Products are in full precision, never TF32. Half types accumulate in float32. The result has the dtype that the arrays
+promote to, or float32 if none holds floats. `alpha` and `beta` are scalars, and may be traced.
 """
 
 import functools
@@ -28,10 +28,8 @@ def gemm(
     trans_b: bool = False,
 ) -> jax.Array:
     """`alpha * a @ b + beta * c`, after any transposes. `c` broadcasts to the product, and `beta=0` ignores it."""
-    left, right = (
-        "ki" if _arguments.flag("trans_a", trans_a) else "ik",
-        "jk" if _arguments.flag("trans_b", trans_b) else "kj",
-    )
+    left = "ki" if _arguments.flag("trans_a", trans_a) else "ik"
+    right = "jk" if _arguments.flag("trans_b", trans_b) else "kj"
     return _apply(f"{left},{right}->ij", {"a": a, "b": b}, alpha, beta, "c", c)
 
 
@@ -134,7 +132,7 @@ def _combine(
             f"...{terms[0]},...{terms[1]}->...{output}",
             *(x.astype(given) for x in arrays[:2]),
             precision="highest",
-            preferred_element_type=wide if is_added or alpha is not None else given,
+            preferred_element_type=given if output == "ij" and alpha is None and not is_added else wide,
         )
     if alpha is not None:
         result = jnp.asarray(alpha, wide) * result

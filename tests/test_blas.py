@@ -92,6 +92,7 @@ def test_half_gemm_is_right_to_rounding(alpha, beta, dtype):
 def test_half_types_cancel_before_they_round(kind):
     large = np.full((1, 2), 200, np.float16)
     assert blas.gemm(large, large.T, np.float16([[-60_000]]), beta=kind(1)).item() == 20_000
+    assert blas.dot(np.float16([300, -300, 1]), np.float16([300, 300, 1])).item() == 1
     assert blas.dot([70_000], np.float16([0.5])).item() == np.float16(35_000)
     ones = jax.device_put(np.ones((1, 257), jnp.bfloat16), jax.devices("cpu")[0])
     assert blas.gemm(ones, ones.T, 256 * ones[:, :1], beta=kind(-1)).item() == 1

@@ -108,6 +108,13 @@ def slices_of_a_batch(images, crops, stds, **options):
     return jax.grad(loss, (0, 1))(images[..., 0].astype(np.float32), stds[..., None] * SPARSE.data[None])
 
 
+def products(images, crops, stds, **options):
+    a, blas = images[..., 0].astype(np.float32) / 255, jaxops.blas
+    square = blas.gemm(a, a, SPARSE.toarray()[:, :11], alpha=2, beta=0.3, trans_b=True)
+    x = blas.axpy(2, blas.gemv(square, a[..., 0]), a[..., 1])
+    return blas.outer(x, blas.scal(3, x)), blas.dot(x, x), blas.asum(x)
+
+
 def cpu_mesh(shape, names, axis_type):
     return jax.make_mesh(shape, names, (axis_type,) * len(shape), devices=jax.devices("cpu"))
 
@@ -155,6 +162,11 @@ def test_images(mode, function, implementation):
 def test_slicing(mode, function, implementation):
     function = functools.partial(function, implementation=implementation)
     check_one_axis(mode, function, inputs=(IMAGES, CROPS, THRESHOLDS), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
+def test_blas(mode):
+    check_one_axis(mode, products, inputs=(IMAGES, CROPS, THRESHOLDS), tolerance=1e-4)
 
 
 @pytest.mark.parametrize("is_dense", [False, True])

@@ -141,6 +141,13 @@ def test_columns_past_int32(implementation, x64):
 def test_a_result_that_outgrows_the_cache(kernel):
     dense = np.random.default_rng(0).integers(0, 256, (1300, 21_001), np.uint8)
     assert_same(jaxops.slice_matrix(dense, (1, 5), (1299, 20_003), implementation=kernel), dense[1:, 5:20_008])
+    rows = np.arange(220_000) % 1300
+    assert_same(jaxops.take_rows(dense[:, :128], rows, implementation=kernel), dense[rows, :128])
+
+    rng = np.random.default_rng(0)
+    untidy = Untidy.random(rng, (1300, 10_001), rng.integers(0, 200, 1300), jnp.bfloat16)
+    window = jax.jit(functools.partial(jaxops.slice_matrix, size=(1299, 10_001), implementation=kernel))
+    assert_same(window(untidy.csr, (1, -3)), np.pad(untidy.dense(), ((0, 0), (3, 0)))[1:, :-3])
 
 
 @pytest.mark.large

@@ -52,7 +52,7 @@ template <class Value>
   using Sum = std::conditional_t<kIsHalf<Value>, float, Value>;
   const int64_t width = entries.width;
   const int64_t layers = clamp<int64_t>(entries.count / width / 2, 1, threads.count), parts = threads.count / layers;
-  const auto buffer = std::make_unique<Sum[]>((layers - !kIsHalf<Value>)*width);
+  const auto buffer = std::make_unique<Sum[]>(width * (kIsHalf<Value> ? layers : layers - 1));
   Value* const cells = line + entries.first_cell;
   auto layer = [&](int64_t i) {
     return kIsHalf<Value> || i < layers - 1 ? &buffer[i * width] : reinterpret_cast<Sum*>(cells);
@@ -111,17 +111,18 @@ template <class Value>
 void fill_windows(const CsrProblem& problem, const Threads& threads) {
   const Windows& windows = problem.windows;
   Value* const cells = static_cast<Value*>(problem.cells);
-  const int64_t line_bytes = windows.width * sizeof(Value),
-                row_bytes = kRowBytes + problem.mean_entries() * kEntryBytes;
+  const int64_t line_bytes = windows.width * sizeof(Value);
+  const int64_t row_bytes = kRowBytes + problem.mean_entries() * kEntryBytes;
   // A row that would hold up the thread that has it waits, and is then shared by all.
   const double fair_bytes = 1.0 * windows.lines * (line_bytes + row_bytes) / (2 * threads.count);
   const int64_t most_entries = threads.count == 1 ? INT64_MAX : clamp(fair_bytes, 4.0 * kTaskBytes, 1e18) / kEntryBytes;
   std::set<int64_t> long_lines;
   std::mutex mutex;
 
-  // A few rows are found and fetched while their lines are cleared, which then are still in the nearest cache.
+  // Streaming visits each entry twice, and so suits only lines that are mostly zeros.
   const bool streams = outgrows_cache(problem) && line_bytes >= 1024 && line_bytes < kTaskBytes &&
                        problem.mean_entries() * kEntryBytes * 4 < line_bytes;
+  // A few rows are found and fetched while their lines are cleared, which then are still in the nearest cache.
   const int64_t group = streams ? kGroupLines : clamp<int64_t>(kGroupBytes / line_bytes, 1, kGroupLines);
   for_each_tile(problem, threads, row_bytes, [&](Interval lines, Interval part) {
     const auto zeros = streams ? std::make_unique<Value[]>(windows.width) : nullptr;

@@ -33,7 +33,7 @@ __device__ Entries<Value> entries_of(const CsrProblem& problem, int64_t line) {
   return problem.entries<Value>(problem.windows.origin(line), {0, problem.windows.width});
 }
 
-// The first `blocks` call visit(line, entries) for each long line.
+// The first `blocks` call visit(line, its number of entries) for each long line.
 template <class Visit>
 __device__ void for_each_long_line(const Plan& plan, int blocks, Visit visit) {
   JAXOPS_ROLLED
