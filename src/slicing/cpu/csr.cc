@@ -120,7 +120,7 @@ void fill_windows(const CsrProblem& problem, const Threads& threads) {
   std::mutex mutex;
 
   // Streaming visits each entry twice, and so suits only lines that are mostly zeros.
-  const bool streams = outgrows_cache(problem) && line_bytes >= 1024 && line_bytes < kTaskBytes &&
+  const bool streams = suits_streaming(problem) && line_bytes >= 1024 && line_bytes < kTaskBytes &&
                        problem.mean_entries() * kEntryBytes * 4 < line_bytes;
   // A few rows are found and fetched while their lines are cleared, which then are still in the nearest cache.
   const int64_t group = streams ? kGroupLines : clamp<int64_t>(kGroupBytes / line_bytes, 1, kGroupLines);

@@ -12,7 +12,10 @@
 namespace jaxops::cpu::JAXOPS_ISA {
 namespace {
 
-constexpr int64_t kRowsAhead = 16, kMostPrefetchedBytes = 512;  // The processor finds the rest of a row itself.
+constexpr int64_t kMostRowsAhead = 64;
+constexpr int64_t kMostPrefetchedBytes = 512;  // The processor finds the rest of a row itself.
+
+int64_t rows_ahead(int64_t bytes) { return clamp<int64_t>(kAheadBytes / bytes, 1, kMostRowsAhead); }
 
 [[gnu::always_inline]] inline void prefetch_row(const char* matrix, int64_t offset, int64_t bytes) {
   const uintptr_t start = reinterpret_cast<uintptr_t>(matrix) + offset;  // It need not be valid memory.
@@ -27,18 +30,19 @@ constexpr int64_t kRowsAhead = 16, kMostPrefetchedBytes = 512;  // The processor
 template <class Visit>
 [[gnu::always_inline]] inline void visit_copy(int64_t bytes, bool streams, Visit visit) {
   if (bytes < 1) __builtin_unreachable();
-  if (bytes > 64) {
-    streams &= bytes >= 1024 || bytes % kLineBytes == 0;
+  streams &= bytes >= 1024 || bytes % kLineBytes == 0;
+  if (streams || bytes >= 256) {
     return visit([=](char* to, const char* from) {
       streams ? stream_bytes(to, from, bytes) : void(std::memcpy(to, from, bytes));
     });
   }
-  visit_constant<1, 2, 4, 8, 16, 32>(lesser<int>(std::bit_floor<uint64_t>(bytes), 32), [&]<int kStep>(Constant<kStep>) {
-    visit([=](char* to, const char* from) {  // As two moves, which may overlap.
-      std::memcpy(to, from, kStep);
-      std::memcpy(to + bytes - kStep, from + bytes - kStep, kStep);
-    });
-  });
+  visit_constant<1, 2, 4, 8, 16, 32, 64, 128>(
+      static_cast<int>(std::bit_floor<uint64_t>(bytes)), [&]<int kStep>(Constant<kStep>) {
+        visit([=](char* to, const char* from) {  // As two moves, which may overlap.
+          std::memcpy(to, from, kStep);
+          std::memcpy(to + bytes - kStep, from + bytes - kStep, kStep);
+        });
+      });
 }
 
 void copy_windows(const SliceProblem& problem, Interval lines, Interval part, bool streams) {
@@ -57,7 +61,7 @@ void copy_windows(const SliceProblem& problem, Interval lines, Interval part, bo
     const char* from =
         problem.values_of<char>(origin.item) + (origin.row + above) * row_bytes + (origin.column + taken.begin) * bytes;
     if (taken_bytes == row_bytes && row_bytes == line_bytes) taken_bytes *= std::exchange(rows, 1);
-    const int64_t ahead = taken_bytes > kAheadBytes ? 1 : kRowsAhead;
+    const int64_t ahead = rows_ahead(taken_bytes);
     visit_copy(taken_bytes, streams, [=](auto copy) {
       for (int64_t i = 0; i < rows; ++i) {
         if (i + ahead < rows) prefetch_row(from, (i + ahead) * row_bytes, taken_bytes);
@@ -70,7 +74,7 @@ void copy_windows(const SliceProblem& problem, Interval lines, Interval part, bo
 // The same for whole rows, of which each is a window. Its loop is short, so that many rows are fetched at once.
 void copy_rows(const SliceProblem& problem, Interval lines, bool streams) {
   const int64_t per_item = problem.windows.per_item.size(), bytes = problem.windows.width * problem.type.bytes;
-  const int64_t ahead = bytes > kLineBytes ? kRowsAhead : 4 * kRowsAhead;
+  const int64_t ahead = rows_ahead(bytes);
   const uint64_t row_count = problem.windows.rows;
   for (int64_t item = lines.begin / per_item; item * per_item < lines.end; ++item) {
     const int64_t first = greater(lines.begin, item * per_item),
@@ -101,10 +105,10 @@ void add_windows(const SliceProblem& problem, const Threads& threads) {
         struct Addition {
           int64_t to, from, count;
         };
-        for (int64_t first = lines.begin; first < lines.end; first += 4 * kRowsAhead) {
-          Addition additions[4 * kRowsAhead];
+        for (int64_t first = lines.begin; first < lines.end; first += kMostRowsAhead) {
+          Addition additions[kMostRowsAhead];
           int owned = 0;
-          for_each_line(windows, {first, lesser(first + 4 * kRowsAhead, lines.end)}, [&](Origin origin, int64_t line) {
+          for_each_line(windows, {first, lesser(first + kMostRowsAhead, lines.end)}, [&](Origin origin, int64_t line) {
             const Interval taken = windows.inside(origin.column, {0, windows.width});
             additions[owned] = {origin.row * windows.columns + origin.column + taken.begin,
                                 line * windows.width + taken.begin, taken.size()};
@@ -129,7 +133,7 @@ void slice_dense(const SliceProblem& problem, const Threads& threads) {
     return visit_gradient(problem.type, [&]<class Value>(Value) { add_windows<Value>(problem, threads); });
   }
   const Windows& windows = problem.windows;
-  const bool streams = outgrows_cache(problem);
+  const bool streams = suits_streaming(problem);
   for_each_tile(problem, threads, kLineBytes, [&](Interval lines, Interval part) {
     const bool is_rows = windows.coordinates == 1 && part.size() == windows.columns && windows.width == windows.columns;
     is_rows ? copy_rows(problem, lines, streams) : copy_windows(problem, lines, part, streams);

@@ -9,8 +9,9 @@
 
 namespace jaxops::cpu::JAXOPS_ISA {
 
-inline bool outgrows_cache(const SliceProblem& problem) {
-  return problem.windows.cells() * problem.type.bytes > (24 << 20);
+// The narrowest vectors have no streaming store.
+inline bool suits_streaming(const SliceProblem& problem) {
+  return kVectorBytes > 16 && problem.windows.cells() * problem.type.bytes > (24 << 20);
 }
 
 // Of at least a cache line. The thread must call `finish_streaming` later.
