@@ -10,7 +10,7 @@ its transpose.
 
 import dataclasses
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -33,7 +33,7 @@ class Task(enum.IntEnum):
 
 
 _PAIRS = {Task.AVERAGE: Task.SPREAD, Task.PICK: Task.SCATTER}
-_TRANSPOSES = _PAIRS | {adjoint: forward for forward, adjoint in _PAIRS.items()}
+TRANSPOSES = _PAIRS | {adjoint: forward for forward, adjoint in _PAIRS.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,14 +103,22 @@ def attributes(*operands: Any, options: Options) -> dict[str, Any]:
     }
 
 
+def jvp(apply: Callable[..., Sequence[jax.Array]], task: Task, primals: Sequence[jax.Array], tangent: Any) -> Any:
+    """The rule for any primitive with these tasks, in its first operand. `apply(task, *operands)` binds it."""
+    if task in TRANSPOSES:
+        return apply(task, *primals), apply(task, tangent, *primals[1:])
+    best, codes = apply(Task.ARGMAX, *primals)
+    (picked,) = apply(Task.PICK, tangent, *primals[1:], codes)
+    if task == Task.MAX:
+        return [best], [picked]
+    return [best, codes], [picked, ad.Zero(jax.typeof(codes).to_tangent_aval())]
+
+
 def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], *, options: Options, **params: Any) -> Any:
-    if options.task in _TRANSPOSES:
-        return bind(*primals, options=options), bind(tangents[0], *primals[1:], options=options)
-    best, codes = bind(*primals, options=dataclasses.replace(options, task=Task.ARGMAX))
-    (tangent,) = bind(tangents[0], codes, options=dataclasses.replace(options, task=Task.PICK))
-    if options.task == Task.MAX:
-        return [best], [tangent]
-    return [best, codes], [tangent, ad.Zero(jax.typeof(codes).to_tangent_aval())]
+    def apply(task: Task, *operands: jax.Array) -> Sequence[jax.Array]:
+        return bind(*operands, options=dataclasses.replace(options, task=task))
+
+    return jvp(apply, options.task, primals, tangents[0])
 
 
 def _transpose(
@@ -118,7 +126,7 @@ def _transpose(
 ) -> list[jax.Array | None]:
     if isinstance(cotangents[0], ad.Zero):
         return [None] * (1 + len(codes))
-    back = dataclasses.replace(options, task=_TRANSPOSES[options.task], dtype=x.aval.dtype)
+    back = dataclasses.replace(options, task=TRANSPOSES[options.task], dtype=x.aval.dtype)
     (cotangent,) = bind(cotangents[0], *codes, options=back)
     return [_primitive.unbroadcast(cotangent, x.aval, batch_rank), *[None] * len(codes)]
 

@@ -169,13 +169,10 @@ def _attributes(*operands: Any, options: _Options) -> dict[str, Any]:
 
 
 def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], *, options: _Options, **params: Any) -> Any:
-    if options.dense.task in (Task.PICK, Task.SCATTER):
-        return _bind(*primals, options=options), _bind(tangents[0], *primals[1:], options=options)
-    best, codes = _bind(*primals, options=options.doing(Task.ARGMAX))
-    (tangent,) = _bind(tangents[0], *primals[1:], codes, options=options.doing(Task.PICK))
-    if options.dense.task == Task.MAX:
-        return [best], [tangent]
-    return [best, codes], [tangent, ad.Zero(jax.typeof(codes).to_tangent_aval())]
+    def apply(task: Task, *operands: jax.Array) -> Sequence[jax.Array]:
+        return _bind(*operands, options=options.doing(task))
+
+    return pool.jvp(apply, options.dense.task, primals, tangents[0])
 
 
 def _transpose(
@@ -183,7 +180,7 @@ def _transpose(
 ) -> list[jax.Array | None]:
     if isinstance(cotangents[0], ad.Zero):
         return [None] * (1 + len(others))
-    back = options.doing(Task.SCATTER if options.dense.task == Task.PICK else Task.PICK)
+    back = options.doing(pool.TRANSPOSES[options.dense.task])
     (cotangent,) = _bind(cotangents[0], *others, options=back)
     return [_primitive.unbroadcast(cotangent, source.aval, batch_rank), *[None] * len(others)]
 
