@@ -2,12 +2,13 @@ cmake_minimum_required(VERSION 3.26)
 project(jaxops LANGUAGES CXX)
 
 # Kernels are built once for each instruction set; handlers, and what only calls kernels, once.
-set(cpu_kernels src/boxes/cpu/nms.cc src/image/cpu/normalize.cc src/image/cpu/resample.cc
-                src/pooling/cpu/fold.cc src/pooling/cpu/gather.cc src/pooling/cpu/scatter.cc
+set(cpu_kernels src/boxes/cpu/nms.cc src/boxes/cpu/roi_align.cc src/boxes/cpu/soft_nms.cc src/image/cpu/normalize.cc
+                src/image/cpu/resample.cc src/pooling/cpu/fold.cc src/pooling/cpu/gather.cc src/pooling/cpu/scatter.cc
                 src/pooling/cpu/unpool.cc src/slicing/cpu/csr.cc src/slicing/cpu/dense.cc)
 set(cpu_handlers src/boxes/cpu/handlers.cc src/image/cpu/handlers.cc src/pooling/cpu/handlers.cc
                  src/pooling/cpu/pool.cc src/pooling/cpu/sparse.cc src/slicing/cpu/handlers.cc)
-set(cuda_kernels src/boxes/cuda/nms.cu src/image/cuda/nearest.cu src/image/cuda/normalize.cu
+set(cuda_kernels src/boxes/cuda/nms.cu src/boxes/cuda/roi_direct.cu src/boxes/cuda/roi_listed.cu
+                 src/boxes/cuda/roi_tiles.cu src/boxes/cuda/soft_nms.cu src/image/cuda/nearest.cu src/image/cuda/normalize.cu
                  src/image/cuda/resample.cu src/image/cuda/transpose.cu src/pooling/cuda/long_windows.cu
                  src/pooling/cuda/sparse.cu src/pooling/cuda/unpool.cu src/pooling/cuda/walk.cu src/slicing/cuda/csr.cu
                  src/slicing/cuda/dense.cu)
@@ -17,6 +18,8 @@ set(cuda_handlers src/boxes/cuda/handlers.cc src/image/cuda/handlers.cc src/pool
 # NMS must round every step alike on every device, so it may not fuse multiplications with additions.
 set_source_files_properties(src/boxes/cpu/nms.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 set_source_files_properties(src/boxes/cuda/nms.cu PROPERTIES COMPILE_OPTIONS "--fmad=false;-ftz=true")
+# Soft-NMS agrees only to rounding, so it takes the hardware's quick division. Its loops must still round alike.
+set_source_files_properties(src/boxes/cuda/soft_nms.cu PROPERTIES COMPILE_OPTIONS "--use_fast_math;--fmad=false")
 # It reorders values as words of their size, whatever their type.
 set_source_files_properties(src/image/cpu/normalize.cc PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 

@@ -15,11 +15,15 @@ import harness
 import image
 import jaxops
 import pooling
+import regions
 import report
 import slicing
+import soft
 
 FAMILIES = {
     "boxes": boxes.CASES,
+    "soft": soft.CASES,
+    "regions": regions.CASES,
     "image": image.CASES,
     "pooling": pooling.CASES,
     "slicing": slicing.CASES,

@@ -3,7 +3,9 @@
 from jaxops import blas
 from jaxops._boxes.box_nms import box_nms
 from jaxops._boxes.detections import Detections
-from jaxops._boxes.nms import multiclass_nms, nms
+from jaxops._boxes.geometry import box_clip, box_convert, box_decode, box_encode, box_iou
+from jaxops._boxes.nms import multiclass_nms, nms, soft_nms
+from jaxops._boxes.roi_align import multiscale_roi_align, roi_align
 from jaxops._build import BuildInfo, build_info, export_checks
 from jaxops._image.normalize import normalize, to_tensor
 from jaxops._image.placement import Placement
@@ -24,6 +26,11 @@ __all__ = [
     "adaptive_max_pool",
     "avg_pool",
     "blas",
+    "box_clip",
+    "box_convert",
+    "box_decode",
+    "box_encode",
+    "box_iou",
     "box_nms",
     "build_info",
     "conv",
@@ -32,11 +39,14 @@ __all__ = [
     "max_pool",
     "max_unpool",
     "multiclass_nms",
+    "multiscale_roi_align",
     "nms",
     "normalize",
     "preprocess",
     "resize",
+    "roi_align",
     "slice_matrix",
+    "soft_nms",
     "sparse_max_pool",
     "take_rows",
     "to_tensor",

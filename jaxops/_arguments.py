@@ -1,6 +1,7 @@
 """Checks and conversions of the arguments of public functions."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -131,6 +132,17 @@ def size(name: str, value: Any, minimum: int = 0) -> Any:
     return value if type(value) is not int and jax.export.is_symbolic_dim(value) else integer(name, value, minimum)
 
 
+def positive(name: str, value: Any) -> float:
+    """A static number that is positive and finite."""
+    if not isinstance(value, float | int):
+        if isinstance(value, jax.core.Tracer) or np.ndim(value):
+            raise TypeError(f"{name} must be a static number, got {value!r}")
+        value = float(array(name, value, "floats or integers"))
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be positive and finite, got {value}")
+    return float(value)
+
+
 def flag(name: str, value: Any) -> bool:
     """A static bool."""
     if isinstance(value, bool):
@@ -158,6 +170,14 @@ def check_batches(**shapes: tuple[int, ...]) -> None:
     except ValueError:
         given = ", ".join(f"{shape} for {name}" for name, shape in shapes.items())
         raise ValueError(f"the batch shapes must broadcast together, got {given}") from None
+
+
+def per_box(name: str, value: ArrayLike, holding: str, shape: tuple[int, ...]) -> Array:
+    checked = array(name, value, holding)
+    if checked.shape[-1:] != shape[-1:]:
+        raise ValueError(f"{name} must have one value for each box, as in shape {shape}, got {checked.shape}")
+    check_broadcasts(name, checked.shape, shape, "the shape")
+    return checked
 
 
 def per_item(

@@ -5,7 +5,7 @@ rest are the axes of one item, which is all that an op's description deals with.
 
 A lookup is an op whose last operand holds positions in the others, of shape (*batch, *queries, coordinates). Its result
 has the query axes too. They are like batch axes that the other operands share, and for which they are never copied. If
-`options.adjoint`, the first operand has them in place of the result, which is a sum over them.
+`options.adjoint`, the first operand has them in place of the results, which are sums over them.
 """
 
 import dataclasses
@@ -84,6 +84,23 @@ def bind(
         for x, axes in zip(operands, varying, strict=True)
     ]
     return primitive.bind(*unified, batch_rank=batch_rank, implementation=implementation, options=options)
+
+
+def look_up(
+    lookup: Callable[[Sequence[jax.Array], jax.Array, int], jax.Array],
+    tables: Sequence[jax.Array],
+    batch: tuple[int, ...],
+    positions: jax.Array,
+    positions_rank: int,
+) -> jax.Array:
+    """Calls lookup(tables, positions, batch_rank), where the tables' `batch` broadcasts with the first
+    `positions_rank` axes of the positions. Axes along which there is one table become query axes."""
+    rank = max(len(batch), positions_rank)
+    positions = jnp.expand_dims(positions, range(rank - positions_rank))
+    places = [rank + axis for axis in range(-len(batch), 0) if batch[axis] != 1]
+    front = range(len(places))
+    tables = [table.squeeze([axis for axis, count in enumerate(batch) if count == 1]) for table in tables]
+    return jnp.moveaxis(lookup(tables, jnp.moveaxis(positions, places, front), len(places)), front, places)
 
 
 def for_dtype(implementation: Implementation, name: str, dtype: Any, holding: str) -> Implementation:
@@ -168,6 +185,7 @@ def _lower(
     implementation = params["implementation"]
     if op.is_lookup and _sharding.may_be_partitioned(ctx):
         ranks = _splittable_ranks(op, ctx.avals_in, params["batch_rank"], params["options"])
+        ranks += ranks[-1:] * (len(ctx.avals_out) - 1)
         if lowered := _sharding.lower_lookup(functools.partial(primitive.bind, **params), ranks, ctx, operands):
             return lowered
     if implementation != "xla" and platform in _build.EXTENSIONS:

@@ -71,7 +71,7 @@ def lower_lookup(
     avals: Sequence[Any] = (*ctx.avals_in, *ctx.avals_out)
     if any(size == 0 or jax.export.is_symbolic_dim(size) for x in avals for size in x.shape):
         return None  # Older JAX fails to compile a shard_map of such sizes.
-    inputs, batch_rank, mesh = avals[:-1], min(ranks), _mesh(avals)
+    inputs, batch_rank, mesh = avals[: len(operands)], min(ranks), _mesh(avals)
     devices = getattr(ctx.module_context.axis_context, "num_devices", 1)
     if mesh.empty and devices > 1:  # As when only jit's own arguments name a mesh.
         mesh = AbstractMesh((devices,), ("devices",), (AxisType.Auto,))
@@ -81,7 +81,7 @@ def lower_lookup(
     is_shared = shares_a_table(inputs, batch_rank)
     suits_batch = any(size % mesh.shape[name] == 0 for name in mesh.auto_axes if mesh.shape[name] > 1 for size in batch)
     guessed = mesh.auto_axes if is_shared or not suits_batch else ()
-    stated = [_names(entry) for entry in explicit(inputs, ranks[:-1], len(shape)).spec]
+    stated = [_names(entry) for entry in explicit(inputs, ranks[: len(inputs)], len(shape)).spec]
     names = _deal(guessed, mesh, shape, stated)
     across_queries = sum(names[batch_rank:], ())
     if not (across_queries or (is_shared and any(names))):
@@ -98,9 +98,10 @@ def lower_lookup(
         return lax.psum(results, across_queries) if ranks[-1] == batch_rank else results
 
     def split(*arrays: jax.Array) -> Sequence[jax.Array]:
-        placed = jax.sharding.reshard(arrays, specs(stated)[:-1]) if mesh.explicit_axes else arrays
+        placed = jax.sharding.reshard(arrays, specs(stated)[: len(inputs)]) if mesh.explicit_axes else arrays
         manual, spec = {*mesh.explicit_axes, *guessed}, specs(names)
-        return jax.shard_map(local, in_specs=spec[:-1], out_specs=spec[-1], axis_names=manual, check_vma=False)(*placed)
+        given, wanted = spec[: len(inputs)], spec[-1]
+        return jax.shard_map(local, in_specs=given, out_specs=wanted, axis_names=manual, check_vma=False)(*placed)
 
     with jax.sharding.use_abstract_mesh(mesh):
         return mlir.lower_fun(split)(ctx, *operands)

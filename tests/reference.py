@@ -1,5 +1,6 @@
 """NMS straight from its definition, in NumPy."""
 
+import jax.numpy as jnp
 import numpy as np
 
 
@@ -62,3 +63,25 @@ def kept_rows(detections):
     indices, count = np.asarray(detections.indices), int(detections.count)
     assert (indices[count:] == -1).all()
     return indices[:count].tolist()
+
+
+@np.errstate(all="ignore")
+def check_soft_nms(found, boxes, scores, sigma=0.5, classes=None, valid=None, score_threshold=0.001, tolerance=1e-5):
+    """Follows the picks of one image in float64. Rounding may swap close scores, so each need only be near the best."""
+    boxes, scores = np.asarray(boxes).astype(float), np.asarray(scores).astype(float)
+    current = np.where((scores > 0) & (True if valid is None else valid), scores, 0)
+    labels = np.zeros(len(scores), int) if classes is None else np.asarray(classes)
+    areas, floor, rows = _area(*boxes.T), max(score_threshold, 0), kept_rows(found)
+    for row, score in zip(rows, np.asarray(found.scores).astype(float), strict=False):
+        assert current[row] >= current.max() * (1 - tolerance)
+        assert current[row] > floor * (1 - tolerance)
+        np.testing.assert_allclose(score, current[row], rtol=max(tolerance, jnp.finfo(found.scores.dtype).eps))
+        common = _area(*np.maximum(boxes[:, :2], boxes[row, :2]).T, *np.minimum(boxes[:, 2:], boxes[row, 2:]).T)
+        iou = np.nan_to_num(common / (areas + areas[row] - common))
+        current *= np.where(labels == labels[row], np.exp(-(iou**2) / sigma), 1)
+        current[row] = 0
+    assert len(rows) == len(found.indices) or current.max(initial=0) <= max(floor * (1 + tolerance), 2e-38)
+    np.testing.assert_array_equal(np.asarray(found.boxes).astype(float)[: len(rows)], boxes[rows])
+    np.testing.assert_array_equal(np.asarray(found.classes)[: len(rows)], labels[rows])
+    assert not np.asarray(found.boxes)[len(rows) :].any()
+    assert not np.asarray(found.scores)[len(rows) :].any()

@@ -10,11 +10,13 @@ from jax.core import min_dim
 
 from jaxops import _arguments
 from jaxops._arguments import ArrayLike
-from jaxops._boxes import select
+from jaxops._boxes import geometry, select
 from jaxops._boxes.detections import take_rows
 from jaxops._primitive import Implementation
 
 Format = Literal["corner", "center"]
+
+_FORMATS: dict[Format, geometry.Format] = {"corner": "xyxy", "center": "cxcywh"}
 
 
 class _Settings(NamedTuple):
@@ -97,7 +99,7 @@ def _box_nms(data: jax.Array, overlap_thresh: jax.Array, valid_thresh: jax.Array
     # The kernels read scores and corners straight from their columns.
     boxes, box_column = data, start
     if settings.in_format == "center":
-        boxes, box_column = _convert(data[..., start : start + 4].astype(dtype), "corner"), 0
+        boxes, box_column = _convert(data[..., start : start + 4].astype(dtype), "center", "corner"), 0
     classes = valid = None
     if settings.id_index >= 0:
         ids = data[..., settings.id_index].astype(dtype)
@@ -118,7 +120,7 @@ def _box_nms(data: jax.Array, overlap_thresh: jax.Array, valid_thresh: jax.Array
     result = found.boxes if boxes is data else take_rows(data, kept, -1)
     if settings.in_format == settings.out_format:
         return result
-    converted = _convert(result[..., start : start + 4].astype(dtype), settings.out_format).astype(data.dtype)
+    converted = _convert(result[..., start : start + 4], settings.in_format, settings.out_format)
     converted = jnp.where(kept[..., None] < 0, -1, converted)
     return jnp.concatenate([result[..., :start], converted, result[..., start + 4 :]], -1)
 
@@ -134,8 +136,5 @@ def _check_columns(settings: _Settings, width: int) -> None:
         )
 
 
-def _convert(boxes: jax.Array, to: Format) -> jax.Array:
-    """From the other format."""
-    first, second = boxes[..., :2], boxes[..., 2:]
-    halves = (first - second / 2, first + second / 2) if to == "corner" else (first / 2 + second / 2, second - first)
-    return jnp.concatenate(halves, -1)
+def _convert(boxes: jax.Array, old: Format, new: Format) -> jax.Array:
+    return geometry.box_convert(boxes, _FORMATS[old], _FORMATS[new])

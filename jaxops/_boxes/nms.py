@@ -1,4 +1,4 @@
-"""`nms` and `multiclass_nms`."""
+"""`nms`, `multiclass_nms` and `soft_nms`."""
 
 import functools
 import math
@@ -13,6 +13,8 @@ from jaxops._arguments import Array, ArrayLike
 from jaxops._boxes import select
 from jaxops._boxes.detections import Detections
 from jaxops._primitive import Implementation
+
+_POSITIVE = _arguments.Rule("positive", lambda x: x > 0)
 
 
 def nms(
@@ -46,24 +48,15 @@ def nms(
     Returns:
         The kept boxes, best first, padded to length M.
     """
-    boxes = _arguments.array("boxes", boxes, "floats or integers")
-    scores = _arguments.array("scores", scores, "floats")
-    if scores.ndim < 1 or boxes.shape != (*scores.shape, 4):
-        raise ValueError(
-            f"boxes and scores must have shapes (..., N, 4) and (..., N), got {boxes.shape} and {scores.shape}"
-        )
-    if classes is not None:
-        classes = _per_box("classes", classes, "integers", scores.shape)
-        if isinstance(classes, np.ndarray) and (wrapped := classes != classes.astype(np.int32)).any():
-            raise ValueError(f"classes must fit in int32, got {classes[wrapped][0]}")
+    boxes, scores = _scored_boxes(boxes, scores)
     limit = _top_k(top_k)
     length = min_dim(scores.shape[-1], limit) if max_output is None else _arguments.integer("max_output", max_output, 0)
     return _nms(
         boxes,
         scores,
         *_thresholds(iou_threshold, score_threshold, boxes, scores, scores.ndim - 1),
-        classes,
-        None if valid is None else _per_box("valid", valid, "bools", scores.shape),
+        _classes(classes, scores.shape),
+        None if valid is None else _arguments.per_box("valid", valid, "bools", scores.shape),
         limit,
         length,
         implementation,
@@ -111,10 +104,58 @@ def multiclass_nms(
         boxes,
         scores,
         *_thresholds(iou_threshold, score_threshold, boxes, scores, scores.ndim - 2),
-        None if valid is None else _per_box("valid", valid, "bools", scores.shape[:-1]),
+        None if valid is None else _arguments.per_box("valid", valid, "bools", scores.shape[:-1]),
         _top_k(top_k),
         _arguments.integer("max_output", max_output, 0),
         _arguments.flag("class_agnostic", class_agnostic),
+        implementation,
+    )
+
+
+def soft_nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    *,
+    max_output: int,
+    sigma: ArrayLike = 0.5,
+    classes: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    score_threshold: ArrayLike = 0.001,
+    implementation: Implementation = None,
+) -> Detections:
+    """Gaussian Soft-NMS, which lowers the scores of overlapping boxes instead of removing them.
+
+    It keeps the box with the highest current score, lower index first among ties, multiplies the other scores of its
+    class by `exp(-iou**2 / sigma)`, and repeats.
+
+    Args:
+        boxes: As in `nms`.
+        scores: (..., N) floats. NaN, zero and negative scores are never kept.
+        max_output: The length M of the result.
+        sigma: Positive. A smaller one lowers scores more. May be traced, and may differ over the batch.
+        classes: As in `nms`.
+        valid: As in `nms`.
+        score_threshold: Only current scores above it are kept. May be traced, and may differ over the batch.
+        implementation: As in `nms`.
+
+    Returns:
+        The kept boxes with their lowered scores, best first, padded to length M. Gradients treat the factor by which a
+        score was lowered as a constant.
+    """
+    boxes, scores = _scored_boxes(boxes, scores)
+    batch_rank = scores.ndim - 1
+    return _soft_nms(
+        boxes,
+        scores,
+        _arguments.per_item(
+            "sigma", sigma, _arguments.compute_dtype(boxes.dtype, scores.dtype), scores, batch_rank, _POSITIVE
+        ),
+        _arguments.per_item(
+            "score_threshold", score_threshold, _arguments.compute_dtype(scores.dtype), scores, batch_rank
+        ),
+        _classes(classes, scores.shape),
+        None if valid is None else _arguments.per_box("valid", valid, "bools", scores.shape),
+        _arguments.integer("max_output", max_output, 0),
         implementation,
     )
 
@@ -123,12 +164,23 @@ def _top_k(top_k: int | None) -> int:
     return select.MAX_CANDIDATES if top_k is None else min(_arguments.integer("top_k", top_k, 0), select.MAX_CANDIDATES)
 
 
-def _per_box(name: str, value: ArrayLike, holding: str, shape: tuple[int, ...]) -> Array:
-    array = _arguments.array(name, value, holding)
-    if array.shape[-1:] != shape[-1:]:
-        raise ValueError(f"{name} must have one value for each box, as in shape {shape}, got {array.shape}")
-    _arguments.check_broadcasts(name, array.shape, shape, "the shape")
-    return array
+def _classes(classes: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:
+    if classes is None:
+        return None
+    classes = _arguments.per_box("classes", classes, "integers", shape)
+    if isinstance(classes, np.ndarray) and (wrapped := classes != classes.astype(np.int32)).any():
+        raise ValueError(f"classes must fit in int32, got {classes[wrapped][0]}")
+    return classes
+
+
+def _scored_boxes(boxes: ArrayLike, scores: ArrayLike) -> tuple[Array, Array]:
+    boxes = _arguments.array("boxes", boxes, "floats or integers")
+    scores = _arguments.array("scores", scores, "floats")
+    if scores.ndim < 1 or boxes.shape != (*scores.shape, 4):
+        raise ValueError(
+            f"boxes and scores must have shapes (..., N, 4) and (..., N), got {boxes.shape} and {scores.shape}"
+        )
+    return boxes, scores
 
 
 def _thresholds(iou: ArrayLike, score: ArrayLike, boxes: Array, scores: Array, batch_rank: int) -> tuple[Array, Array]:
@@ -176,3 +228,19 @@ def _multiclass_nms(
     boxes = jax.lax.collapse(boxes, scores.ndim - 2, boxes.ndim - 1)
     options = select.Options(top_k, max_output, max_output, scores_per_row=columns, class_agnostic=class_agnostic)
     return select.select(boxes, scores, iou_threshold, score_threshold, None, valid, options, implementation)
+
+
+@functools.partial(jax.jit, static_argnums=(6, 7))
+def _soft_nms(
+    boxes: jax.Array,
+    scores: jax.Array,
+    sigma: jax.Array,
+    score_threshold: jax.Array,
+    classes: jax.Array | None,
+    valid: jax.Array | None,
+    max_output: int,
+    implementation: Implementation,
+) -> Detections:
+    classes = None if classes is None else classes.astype(jnp.int32)
+    options = select.Options(select.MAX_CANDIDATES, max_output, max_output, soft=True)
+    return select.select(boxes, scores[..., None], sigma, score_threshold, classes, valid, options, implementation)

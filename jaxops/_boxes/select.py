@@ -1,4 +1,4 @@
-"""The selection primitive under all three NMS functions.
+"""The selection primitives under the NMS functions.
 
 The operands of one image:
     boxes: (N, W), or (N * C, W) with a box for each candidate. The corners are four columns from `box_column` on.
@@ -9,6 +9,9 @@ The operands of one image:
 
 The results are the fields of Detections, where `boxes` holds whole rows of that operand: `output_rows` of them,
 padded with `padding`.
+
+Soft-NMS takes sigma for `iou_threshold`, and one score a row. Its last result is the decayed scores, in the one type
+that its boxes and scores compute in.
 """
 
 import dataclasses
@@ -21,7 +24,7 @@ from jax import lax
 from jax.core import max_dim, min_dim
 
 from jaxops import _arguments, _primitive
-from jaxops._boxes import select_plain
+from jaxops._boxes import select_plain, soft_plain
 from jaxops._boxes.detections import Detections, take_rows
 
 MAX_CANDIDATES = 2**30
@@ -37,6 +40,7 @@ class Options:
     score_column: int = 0
     scores_per_row: int = 1
     class_agnostic: bool = False
+    soft: bool = False
 
 
 def select(
@@ -55,31 +59,37 @@ def select(
         if not jax.export.is_symbolic_dim(size) and size > MAX_CANDIDATES:
             raise ValueError(f"{name} must be at most 2**30, got {size}")
 
+    # Scores follow float64 boxes, and soft boxes float64 scores. That is exact, and saves builds of the kernels.
+    is_wide = boxes.dtype == jnp.float64 or (options.soft and scores.dtype == jnp.float64)
+
     def widen(x: jax.Array) -> jax.Array:
-        """Scores follow float64 boxes. That is exact, and saves a build of each kernel."""
-        return select_plain.flush(x).astype(boxes.dtype) if boxes.dtype == jnp.float64 != x.dtype else x
+        return select_plain.flush(x).astype(jnp.float64) if is_wide and x.dtype != jnp.float64 else x
 
     batch_rank = scores.ndim - 2
     operands = [
-        boxes.astype(jnp.float32) if jnp.issubdtype(boxes.dtype, jnp.integer) else boxes,
+        widen(boxes.astype(jnp.float32) if jnp.issubdtype(boxes.dtype, jnp.integer) else boxes),
         widen(scores),
         _arguments.with_rank(iou_threshold, batch_rank),
         _arguments.with_rank(widen(score_threshold), batch_rank),
         *(_arguments.with_rank(x, batch_rank + 1) for x in (classes, valid) if x is not None),
     ]
-    found = Detections(
-        *_primitive.bind(
-            _select_p,
-            *map(lax.stop_gradient, operands),
-            batch_rank=batch_rank,
-            implementation=implementation,
-            options=options,
-        )
+    results = _primitive.bind(
+        _soft_p if options.soft else _select_p,
+        *map(lax.stop_gradient, operands),
+        batch_rank=batch_rank,
+        implementation=implementation,
+        options=options,
     )
+    found = Detections(*results[:5])
 
     columns = options.scores_per_row
     kept = found.indices if columns == 1 else jnp.where(found.valid, found.indices * columns + found.classes, -1)
     kept_boxes, kept_scores = _gather(boxes, scores, kept, options)
+    if options.soft:
+        decayed, original = results[5], found.scores.astype(results[5].dtype)
+        decay = jnp.where(decayed == original, 1, decayed / original)  # Padding and infinite scores have no quotient.
+        kept_scores = (kept_scores.astype(decay.dtype) * decay).astype(scores.dtype)
+        found = dataclasses.replace(found, scores=decayed.astype(scores.dtype))
     return dataclasses.replace(found, boxes=_prefer(found.boxes, kept_boxes), scores=_prefer(found.scores, kept_scores))
 
 
@@ -124,6 +134,7 @@ def _results(
         jax.ShapeDtypeStruct((options.output_rows, boxes.shape[1]), boxes.dtype),
         *(jax.ShapeDtypeStruct((options.max_output,), dtype) for dtype in (scores.dtype, np.int32, np.int32)),
         jax.ShapeDtypeStruct((), np.int32),
+        *[jax.ShapeDtypeStruct((options.max_output,), _arguments.compute_dtype(scores.dtype))] * options.soft,
     ]
 
 
@@ -148,6 +159,13 @@ def _cuda_scratch(
     return [jax.ShapeDtypeStruct((rows + 4, 32 * max(4, scores.dtype.itemsize)), np.uint8)]
 
 
+def _soft_scratch(
+    boxes: jax.ShapeDtypeStruct, scores: jax.ShapeDtypeStruct, *others: jax.ShapeDtypeStruct, options: Options
+) -> list[jax.ShapeDtypeStruct]:
+    """The budget that SoftWorkspace in src/boxes/cuda/soft_nms.cu divides up."""
+    return [jax.ShapeDtypeStruct((scores.shape[0] + 1, 16 * max(4, scores.dtype.itemsize)), np.uint8)]
+
+
 def _plain(
     boxes: jax.Array,
     scores: jax.Array,
@@ -165,12 +183,20 @@ def _plain(
         return jnp.where(candidates < 0, -1, candidates % columns)
 
     valid = jnp.repeat(given["b"], options.scores_per_row) if "b" in given else None
-    ranked = select_plain.rank(_candidates(scores, options), score_threshold, valid, options.top_k)
-    corners = boxes[:, options.box_column : options.box_column + 4]
-    corners = take_rows(corners, _box_rows(boxes, scores, ranked, options), 0)
-    labels = jnp.zeros_like(ranked) if options.class_agnostic else class_of(ranked)
-    kept, count = select_plain.suppress(ranked, corners, labels, iou_threshold, options.max_output)
-    return [*_gather(boxes, scores, kept, options), class_of(kept), kept // columns, count]
+    if options.soft:
+        eligible = _candidates(scores, options) if valid is None else jnp.where(valid, _candidates(scores, options), 0)
+        labels = class_of(jnp.arange(eligible.size, dtype=jnp.int32))
+        kept, count, *decayed = soft_plain.suppress(
+            boxes, eligible, labels, iou_threshold, score_threshold, options.max_output
+        )
+    else:
+        ranked = select_plain.rank(_candidates(scores, options), score_threshold, valid, options.top_k)
+        corners = boxes[:, options.box_column : options.box_column + 4]
+        corners = take_rows(corners, _box_rows(boxes, scores, ranked, options), 0)
+        labels = jnp.zeros_like(ranked) if options.class_agnostic else class_of(ranked)
+        kept, count, *decayed = select_plain.suppress(ranked, corners, labels, iou_threshold, options.max_output)
+    return [*_gather(boxes, scores, kept, options), class_of(kept), kept // columns, count, *decayed]
 
 
 _select_p = _primitive.define(_primitive.Op("jaxops_nms_v1", _results, _plain, _attributes, _cuda_scratch))
+_soft_p = _primitive.define(_primitive.Op("jaxops_soft_nms_v1", _results, _plain, _attributes, _soft_scratch))

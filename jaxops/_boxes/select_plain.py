@@ -92,14 +92,14 @@ def _positive(x: jax.Array) -> jax.Array:
     return jnp.where(x >= jnp.finfo(x.dtype).tiny, x, 0)
 
 
-def _area(box: Any) -> jax.Array:
+def area(box: Any) -> jax.Array:
     return _positive(_positive(box[2] - box[0]) * _positive(box[3] - box[1]))
 
 
 def _iou_exceeds(a: jax.Array, b: jax.Array, threshold: jax.Array) -> jax.Array:
     """For boxes with their corners on the first axis. NaN or infinity in either makes the IoU zero."""
-    common = _area((*jnp.maximum(a[:2], b[:2]), *jnp.minimum(a[2:], b[2:])))
-    return _quotient_exceeds(common, _area(a) + _area(b) - common, threshold)
+    common = area((*jnp.maximum(a[:2], b[:2]), *jnp.minimum(a[2:], b[2:])))
+    return _quotient_exceeds(common, area(a) + area(b) - common, threshold)
 
 
 def _quotient_exceeds(top: jax.Array, bottom: jax.Array, threshold: jax.Array) -> jax.Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxops import _arguments
 from jaxops._arguments import Array, ArrayLike
+from jaxops._boxes import geometry
 from jaxops._image import regions
 
 
@@ -53,11 +54,8 @@ class Placement:
         return _move(self._checked(boxes), self.source_region, self.result_region, False)
 
     def _checked(self, boxes: ArrayLike) -> Array:
-        boxes = _arguments.array("boxes", boxes, "floats or integers")
-        batch = self.source_region.shape[:-1]
-        if boxes.ndim < 2 or boxes.shape[-1] != 4:
-            raise ValueError(f"boxes must have shape (..., N, 4), got {boxes.shape}")
-        _arguments.check_batches(boxes=boxes.shape[:-2], placement=batch)
+        boxes = geometry.checked("boxes", boxes, "(..., N, 4)")
+        _arguments.check_batches(boxes=boxes.shape[:-2], placement=self.source_region.shape[:-1])
         return boxes
 
 

@@ -101,14 +101,16 @@ def window_taps(window_shape: Any, strides: Any, rank: int | None = None) -> tup
     return checked
 
 
-def feature_maps(inputs: ArrayLike, rank: int, channel_axis: Any) -> tuple[Array, tuple[int, ...], bool]:
+def feature_maps(
+    inputs: ArrayLike, rank: int, channel_axis: Any, name: str = "inputs", holding: str = "floats, integers or bools"
+) -> tuple[Array, tuple[int, ...], bool]:
     """`inputs` as an array, the sizes of its `rank` spatial axes, and whether its channels come before those."""
-    x = _arguments.array("inputs", inputs, "floats, integers or bools")
-    _arguments.check_fits("inputs", x)
+    x = _arguments.array(name, inputs, holding)
+    _arguments.check_fits(name, x)
     if x.ndim <= rank:
         raise ValueError(
-            f"inputs must have {rank} spatial axes and one for channels, got shape {x.shape}. "
-            "Give it one channel with inputs[..., None]."
+            f"{name} must have {rank} spatial axes and one for channels, got shape {x.shape}. "
+            f"Give it one channel with {name}[..., None]."
         )
     axis = _arguments.integer("channel_axis", channel_axis)
     if axis in (-1, x.ndim - 1):
@@ -117,7 +119,7 @@ def feature_maps(inputs: ArrayLike, rank: int, channel_axis: Any) -> tuple[Array
         return x, x.shape[-rank:], True
     raise ValueError(
         f"channel_axis must be the last axis or the one before the {rank} spatial axes (-1 or {-rank - 1}), got {axis} "
-        f"for inputs of shape {x.shape}"
+        f"for {name} of shape {x.shape}"
     )
 
 

@@ -96,15 +96,10 @@ def _windows(
     _arguments.check_batches(matrix=batch, **{"start" if size else "rows": positions.shape[:-1]})
     csr.check_countable("the sides of a matrix and its window", (*shape, *(size or ())))
     implementation = _primitive.for_dtype(implementation, "a matrix", matrix.dtype, "ordinary numbers or bools")
-    rank = max(len(batch), positions.ndim - 1)
-    positions = _arguments.with_rank(positions, rank + 1)
     parts = csr.canonical_parts(matrix) if isinstance(matrix, CSR) else [jnp.asarray(matrix)]
-
-    # Axes along which there is one matrix become query axes.
-    own = [axis for axis in range(-len(batch), 0) if batch[axis] != 1]
-    parts = [part.squeeze([axis for axis, count in enumerate(batch) if count == 1]) for part in parts]
-    places, front = [rank + axis for axis in own], range(len(own))
-    positions = jnp.moveaxis(positions if size else positions[..., None], places, front)
     options = windows.Options(shape, size or shape[1:])
-    result = windows.bind(*parts, positions, batch_rank=len(own), implementation=implementation, options=options)
-    return jnp.moveaxis(result, front, places)
+
+    def lookup(parts: Sequence[jax.Array], positions: jax.Array, batch_rank: int) -> jax.Array:
+        return windows.bind(*parts, positions, batch_rank=batch_rank, implementation=implementation, options=options)
+
+    return _primitive.look_up(lookup, parts, batch, positions if size else positions[..., None], positions.ndim - 1)

@@ -1,4 +1,4 @@
-// The overlap test of NMS, which every device must decide alike, and cheap bounds on it.
+// IoU, the overlap test of NMS, which every device must decide alike, and cheap bounds on it.
 #pragma once
 
 #include "common/floats.h"
@@ -28,12 +28,33 @@ JAXOPS_SHARED T plain_area(const Box<T>& box) {
   return (box.x2 - box.x1) * (box.y2 - box.y1);
 }
 
+// Of boxes without NaN.
 template <class T>
 JAXOPS_SHARED Box<T> intersection(const Box<T>& a, const Box<T>& b) {
+#ifdef __CUDA_ARCH__  // Half the instructions.
+  return {fmax(a.x1, b.x1), fmax(a.y1, b.y1), fmin(a.x2, b.x2), fmin(a.y2, b.y2)};
+#else
   return {greater(a.x1, b.x1), greater(a.y1, b.y1), lesser(a.x2, b.x2), lesser(a.y2, b.y2)};
+#endif
 }
 
-// An inert box neither removes nor is removed. OverlapRule::prepare makes all such boxes zero.
+// Of prepared boxes, of which one at least is not inert.
+template <class T>
+JAXOPS_SHARED T iou(const Box<T>& a, const Box<T>& b) {
+  const Box<T> both = intersection(a, b);
+  const T common = greater(both.x2 - both.x1, T{}) * greater(both.y2 - both.y1, T{});
+  return common / (plain_area(a) + plain_area(b) - common);
+}
+
+// An inert box neither removes nor is removed. This makes all such boxes zero.
+template <class Real>
+JAXOPS_SHARED Box<Real> prepared(const Box<Real>& raw, bool may_overlap = true) {
+  Box<Real> box{flush(raw.x1), flush(raw.y1), flush(raw.x2), flush(raw.y2)};
+  Real size = area(box);
+  bool active = may_overlap & (size > 0) & (size < kInfinity<Real>);
+  return {active ? box.x1 : 0, active ? box.y1 : 0, active ? box.x2 : 0, active ? box.y2 : 0};
+}
+
 template <class Real>
 JAXOPS_SHARED bool is_inert(const Box<Real>& box) {
   return box.x1 == box.x2;
@@ -60,12 +81,7 @@ struct OverlapRule {
     return {t, ratio, ratio / (1 + t), greater(t * (1 + kMargin) / (1 + t), Real{0x1p-100})};
   }
 
-  JAXOPS_SHARED Box<Real> prepare(const Box<Real>& raw) const {
-    Box<Real> box{flush(raw.x1), flush(raw.y1), flush(raw.x2), flush(raw.y2)};
-    Real size = area(box);
-    bool active = (size > 0) & (size < kInfinity<Real>)&(threshold < 1);
-    return {active ? box.x1 : 0, active ? box.y1 : 0, active ? box.x2 : 0, active ? box.y2 : 0};
-  }
+  JAXOPS_SHARED Box<Real> prepare(const Box<Real>& raw) const { return prepared(raw, threshold < 1); }
 
   // Whether two prepared boxes' IoU exceeds the threshold. Only a close call needs the division that defines it.
   JAXOPS_SHARED bool removes(const Box<Real>& a, const Box<Real>& b) const {
@@ -73,7 +89,7 @@ struct OverlapRule {
     bool surely = common > sure_share * areas;
     if (surely | (common <= least_share * areas)) [[likely]]
       return surely;
-    return positive(common / (areas - common)) > threshold;
+    return positive(iou(a, b)) > threshold;
   }
 
   // Rounding is monotonic, so computed cores at least touch wherever the true ones overlap.

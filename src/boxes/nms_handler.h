@@ -1,9 +1,9 @@
-// The signature of the target jaxops_nms_v1, which the CPU and CUDA handlers share.
+// The signature of the targets jaxops_nms_v1 and jaxops_soft_nms_v1, which the CPU and CUDA handlers share.
 #pragma once
 
 #include <algorithm>
 
-#include "boxes/nms_problem.h"
+#include "boxes/soft_problem.h"
 #include "common/handler.h"
 
 namespace jaxops {
@@ -65,6 +65,14 @@ inline NmsProblem unpack_nms(const Buffers& buffers, const NmsOptions& options) 
   problem.results = {buffers.result(0).untyped_data(), buffers.result(1).untyped_data(),
                      buffers.result(2).typed_data<int32_t>(), buffers.result(3).typed_data<int32_t>(),
                      buffers.result(4).typed_data<int32_t>()};
+  return problem;
+}
+
+// It takes sigma for iou_threshold, and gives the decayed scores after the counts.
+inline SoftNmsProblem unpack_soft_nms(const Buffers& buffers, const NmsOptions& options) {
+  const SoftNmsProblem problem{unpack_nms(buffers, options), buffers.result(5).untyped_data()};
+  require((problem.layout.box_type == FloatType::kFloat64) == (problem.layout.score_type == FloatType::kFloat64),
+          "float64 scores need float64 boxes");
   return problem;
 }
 

@@ -85,6 +85,18 @@ JAXOPS_SHARED Real flush(Real x) {
   return __builtin_fabs(x) < kSmallestNormal<Real> ? 0 : x;
 }
 
+// a * b, which is never fused with a later addition.
+template <class Real>
+JAXOPS_SHARED Real rounded_product(Real a, Real b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<Real, float>) return __fmul_rn(a, b);
+  return __dmul_rn(a, b);
+#else
+  volatile Real product = a * b;
+  return product;
+#endif
+}
+
 // Calls `visit` with `data` as a pointer to its storage type, which must be one that computes in Real.
 template <class Real, class Visit>
 JAXOPS_SHARED auto visit_floats(const void* data, FloatType type, Visit visit) {

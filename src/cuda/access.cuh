@@ -59,6 +59,13 @@ __device__ Pack<Pixel, kWidth> from_reals(Pack<Real, kWidth> reals) {
   return pixels;
 }
 
+// Moves a pointer by count * bytes, in one instruction.
+template <class T>
+__device__ T* offset_by(T* pointer, uint32_t count, uint32_t bytes) {
+  asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(count), "r"(bytes));
+  return pointer;
+}
+
 // Divides by multiplying. The product of the dividend and the divisor must be below 2^30.
 struct SmallDivisor {
   int32_t value;

@@ -1,5 +1,6 @@
 #include "boxes/cuda/kernels.h"
 #include "boxes/nms_handler.h"
+#include "boxes/roi_handler.h"
 
 namespace jaxops::cuda {
 
@@ -11,7 +12,28 @@ static ffi::Error handle_nms(ffi::RemainingArgs operands, ffi::RemainingRets res
   });
 }
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_nms, handle_nms, bind_nms().Ctx<ffi::PlatformStream<cudaStream_t>>(),
-                              {ffi::Traits::kCmdBufferCompatible});
+static ffi::Error handle_soft_nms(ffi::RemainingArgs operands, ffi::RemainingRets results, NmsOptions options,
+                                  cudaStream_t stream) {
+  return guarded([&] {
+    Buffers buffers{operands, results};
+    soft_nms(unpack_soft_nms(buffers, options), scratch(buffers.result(6)), stream);
+  });
+}
+
+static ffi::Error handle_roi_align(ffi::RemainingArgs operands, ffi::RemainingRets results, RoiOptions options,
+                                   cudaStream_t stream) {
+  return guarded([&] {
+    Buffers buffers{operands, results};
+    const RoiProblem problem = unpack_roi_align(buffers, options);
+    if (problem.items == 0 || problem.channels == 0 || (!problem.adjoint && problem.bins_per_item() == 0)) return;
+    if (problem.adjoint && suits_tiles(problem)) return gather_tiles(problem, stream);
+    if (!problem.adjoint && suits_lists(problem)) return pool_from_lists(problem, scratch(buffers.result(1)), stream);
+    align_directly(problem, stream);
+  });
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_nms, handle_nms, bind_nms().Ctx<ffi::PlatformStream<cudaStream_t>>(), {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_soft_nms, handle_soft_nms, bind_nms().Ctx<ffi::PlatformStream<cudaStream_t>>(), {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_roi_align, handle_roi_align, bind_roi_align().Ctx<ffi::PlatformStream<cudaStream_t>>(), {ffi::Traits::kCmdBufferCompatible});
 
 }  // namespace jaxops::cuda

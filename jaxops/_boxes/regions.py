@@ -1,0 +1,82 @@
+"""The primitive under `roi_align` and `multiscale_roi_align`: a lookup, which is linear in the features.
+
+The operands of one item are the levels, each (H, W, C), and then boxes (*queries, 4) in the type that the levels
+compute in. The result is their bins, (*queries, h, w, C). With `channels_first`, C comes before the two sides in both.
+The adjoint takes the bins in place of the levels, and gives the levels.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.interpreters import ad
+
+from jaxops import _arguments, _primitive
+from jaxops._boxes import regions_plain
+from jaxops._boxes.regions_plain import Options
+
+
+def bind(*operands: jax.Array, **params: Any) -> Sequence[jax.Array]:
+    return _primitive.bind(_roi_align_p, *operands, **params)
+
+
+def _channels(source: Any, options: Options) -> Any:
+    return source.shape[-3 if options.channels_first else -1]
+
+
+def _results(source: Any, *others: Any, options: Options) -> list[jax.ShapeDtypeStruct]:
+    def with_channels(sides: Sequence[Any]) -> tuple[Any, ...]:
+        channels = _channels(source, options)
+        return (channels, *sides) if options.channels_first else (*sides, channels)
+
+    pooled = (*others[-1].shape[:-1], *with_channels(options.bins))
+    shapes = map(with_channels, options.level_sides) if options.adjoint else [pooled]
+    return [jax.ShapeDtypeStruct(shape, source.dtype) for shape in shapes]
+
+
+def _attributes(*operands: Any, options: Options) -> dict[str, Any]:
+    return {
+        "scales": np.array(options.scales, np.float64),
+        "least_areas": np.array(options.least_areas, np.float64),
+        "sampling_ratio": np.int32(options.sampling_ratio),
+        "aligned": options.aligned,
+        "channels_first": options.channels_first,
+        "adjoint": options.adjoint,
+    }
+
+
+def _scratch(*operands: Any, options: Options) -> list[jax.ShapeDtypeStruct]:
+    """As OrderScratch in src/boxes/cuda/roi_order.cuh describes it."""
+    bins = math.prod((*operands[-1].shape[:-1], *options.bins))
+    return [] if options.adjoint else [jax.ShapeDtypeStruct((1024 + bins, 4), np.int32)]
+
+
+def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], **params: Any) -> Any:
+    return bind(*primals, **params), bind(*map(ad.instantiate_zeros, tangents[:-1]), primals[-1], **params)
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, options: Options, **params: Any) -> list[jax.Array | None]:
+    *sources, boxes = operands
+    if all(isinstance(x, ad.Zero) for x in cotangents):
+        return [None] * len(operands)
+    given = [ad.instantiate_zeros(x) for x in cotangents]
+    dtype = given[0].dtype
+    # Only the CUDA kernel that suits_tiles in src/boxes/cuda/roi_tiles.cu chooses can sum half types in float32.
+    channels = _channels(given[0], options)
+    is_tiled = isinstance(channels, int) and channels % 4 == 0 and channels >= 32 and not options.channels_first
+    if not (options.adjoint or is_tiled):
+        given = [given[0].astype(_arguments.compute_dtype(dtype))]
+    backs = bind(*given, boxes, options=options._replace(adjoint=not options.adjoint), **params)
+    return [
+        _primitive.unbroadcast(back, x.aval, params["batch_rank"]).astype(dtype) if ad.is_undefined_primal(x) else None
+        for back, x in zip(backs, sources, strict=True)
+    ] + [None]
+
+
+_roi_align_p = _primitive.define(
+    _primitive.Op("jaxops_roi_align_v1", _results, regions_plain.run, _attributes, _scratch, is_lookup=True)
+)
+ad.primitive_jvps[_roi_align_p] = _jvp
+ad.primitive_transposes[_roi_align_p] = _transpose
