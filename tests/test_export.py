@@ -15,6 +15,7 @@ BOXES, SCORES = workloads.detector_batch(8, 300, 2)
 FUNCTIONS = {
     "nms": lambda b, s, **options: jaxops.nms(b, s[..., 0], 0.3, top_k=200, **options),
     "multiclass_nms": functools.partial(jaxops.multiclass_nms, max_output=20),
+    "soft_nms": lambda b, s, **options: jaxops.soft_nms(b, s[..., 0], max_output=20, **options),
     "box_nms": lambda b, s, **options: jaxops.box_nms(jax.numpy.concatenate([s, b], -1), **options),
 }
 
@@ -104,6 +105,35 @@ def test_windows_of_padding_alone_with_symbolic_sizes():
 @pytest.mark.parametrize("platform", ["tpu", "rocm"])
 def test_pooling_gets_plain_jax_on_other_platforms(platform):
     assert "@jaxops_" not in export(pooling_steps, FEATURES, platforms=[platform]).mlir_module()
+
+
+def region_steps(fine, coarse, boxes, **options):
+    boxes = jaxops.box_clip(boxes, (32 * fine.shape[1], 32 * fine.shape[2]))
+
+    def loss(fine, coarse):
+        parts = (
+            jaxops.multiscale_roi_align([fine, coarse], boxes, 2, spatial_scales=(1 / 32, 1 / 64), canonical_level=6, **options),
+            jaxops.roi_align(fine, boxes, 3, spatial_scale=0.01, sampling_ratio=2, channel_axis=1, **options),
+        )
+        return sum((part**2).sum() for part in parts) / 1000, parts
+
+    return jax.grad(loss, (0, 1), has_aux=True)(fine, coarse), jaxops.box_iou(boxes, boxes, kind="giou")
+
+
+REGIONS = FEATURES, FEATURES[:, ::2, ::2], BOXES[:2, :9]
+
+
+@pytest.mark.parametrize("shapes", [None, ("b, h, w, c", "b, y, x, c", "b, r, 4")])
+def test_regions_round_trip(shapes, implementation):
+    function = jax.jit(functools.partial(region_steps, implementation=implementation))
+    platform = "cpu" if jax.config.jax_default_device.platform == "cpu" else "cuda"
+    exported = export(function, *jax.export.symbolic_args_specs(REGIONS, shapes), platforms=[platform])
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), exported.call(*REGIONS), function(*REGIONS))
+
+
+@pytest.mark.parametrize("platform", ["tpu", "rocm"])
+def test_regions_get_plain_jax_on_other_platforms(platform):
+    assert "@jaxops_" not in export(region_steps, *REGIONS, platforms=[platform]).mlir_module()
 
 
 def slicing_steps(dense, matrix, starts, **options):

@@ -38,6 +38,20 @@ def gradient(boxes, scores, thresholds, **options):
     return jax.grad(lambda b: (single(b, scores, thresholds, **options).boxes ** 2).sum())(boxes)
 
 
+def softened(boxes, scores, thresholds, **options):
+    def total(scores):
+        found = jaxops.soft_nms(boxes, scores, max_output=20, sigma=thresholds, classes=CLASSES, **options)
+        return found.scores.sum(), found.indices
+
+    return jax.grad(total, has_aux=True)(scores[..., 0])
+
+
+def coded(boxes, scores, thresholds, **options):
+    sizes = 900 * thresholds[..., None] + np.float32([[0, 50]])
+    moved = jaxops.box_clip(jaxops.box_decode(jaxops.box_encode(boxes, BOXES[0]), BOXES[0]), sizes)
+    return jaxops.box_convert(moved, "xyxy", "yxyx") / 640, jaxops.box_iou(moved, BOXES[0], kind="ciou")
+
+
 IMAGES = workloads.photos(8, 11, 14, 3)
 CROPS = workloads.crop_boxes(8, 11, 14)
 MEAN = np.float32([0.4, 0.5, 0.6])
@@ -79,6 +93,22 @@ def pooling_gradients(images, crops, stds, **options):
         return (jaxops.max_pool(x, (17, 17), **options) * jaxops.adaptive_avg_pool(x, 1, **options)).sum()
 
     return jax.jvp(jax.grad(loss), *[(images.astype(np.float32),)] * 2)
+
+
+def regions(images, crops, stds, **options):
+    boxes = crops[:, None] * np.int32([[[1], [2], [3]]])
+
+    def loss(fine, coarse):
+        pyramid = {"spatial_scales": (0.5, 0.25), "canonical_size": 50, "valid": boxes[..., 0] != 2}
+        parts = (
+            jaxops.multiscale_roi_align([fine, coarse], boxes, 2, **pyramid, **options),
+            jaxops.roi_align(fine, boxes, 2, sampling_ratio=2, channel_axis=1, **options),
+            jaxops.roi_align(np.float32(IMAGES[0]) / 255, boxes, 2, **options),
+        )
+        return sum((part**2).sum() for part in parts), parts
+
+    fine = images.astype(np.float32) / 255
+    return jax.grad(loss, (0, 1), has_aux=True)(fine, fine[:, ::2, ::2])
 
 
 SPARSE = scipy.sparse.csr_array(np.float32(IMAGES[0, :, :12, 0]) % 3)
@@ -157,11 +187,33 @@ def test_images(mode, function, implementation):
 
 
 @pytest.mark.parametrize("implementation", ["native", "xla"])
-@pytest.mark.parametrize("function", [slices_of_shared_matrices, slices_of_a_batch])
+@pytest.mark.parametrize("function", [slices_of_shared_matrices, slices_of_a_batch, regions])
 @pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
-def test_slicing(mode, function, implementation):
+def test_lookups(mode, function, implementation):
     function = functools.partial(function, implementation=implementation)
     check_one_axis(mode, function, inputs=(IMAGES, CROPS, THRESHOLDS), tolerance=1e-4)
+
+
+@pytest.mark.parametrize(("function", "implementation"), [(softened, "native"), (softened, "xla"), (coded, None)])
+@pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
+def test_soft_nms_and_helpers(mode, function, implementation):
+    check_one_axis(mode, functools.partial(function, implementation=implementation), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("implementation", ["native", "xla"])
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_a_shared_pyramid_sums_its_gradient(axis_type, implementation):
+    @jax.jit
+    @jax.grad
+    def gradient(levels, boxes):
+        options = {"spatial_scales": (1, 0.5), "canonical_size": 70, "implementation": implementation}
+        return (jaxops.multiscale_roi_align(levels, boxes, 2, **options) ** 2).sum()
+
+    levels = [np.float32(IMAGES[0]) / 255, np.float32(IMAGES[1, :6, :7]) / 255]
+    expected = gradient(levels, CROPS)
+    with jax.set_mesh(cpu_mesh((8,), ("data",), axis_type)):
+        found = gradient(*jax.device_put((levels, CROPS), (P(), P("data"))))
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), found, expected)
 
 
 @pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])

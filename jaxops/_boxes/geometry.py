@@ -173,7 +173,7 @@ def _convert(boxes: jax.Array, old: Format, new: Format) -> jax.Array:
 
 
 def _at_least(x: jax.Array, low: jax.typing.ArrayLike) -> jax.Array:
-    """Unlike jnp.maximum, it passes the whole gradient where x is on the bound, as PyTorch's clamp does."""
+    """Unlike jnp.maximum, it passes the whole gradient where x is on the bound, as a box on an edge often is."""
     return jnp.where(x < low, low, x)
 
 
@@ -184,7 +184,7 @@ def _at_most(x: jax.Array, high: jax.typing.ArrayLike) -> jax.Array:
 @jax.jit
 def _clip(boxes: jax.Array, size: jax.Array) -> jax.Array:
     size = size if boxes.ndim == 1 else _arguments.with_rank(size[..., None, :], boxes.ndim)
-    limits = jnp.concatenate([size[..., ::-1]] * 2, -1).astype(boxes.dtype)
+    limits = jnp.concatenate([size[..., ::-1]] * 2, -1).astype(boxes.dtype)  # Narrow integers saturate.
     return _at_most(_at_least(boxes, 0), limits)
 
 

@@ -50,7 +50,7 @@ def _attributes(*operands: Any, options: Options) -> dict[str, Any]:
 def _scratch(*operands: Any, options: Options) -> list[jax.ShapeDtypeStruct]:
     """As OrderScratch in src/boxes/cuda/roi_order.cuh describes it."""
     bins = math.prod((*operands[-1].shape[:-1], *options.bins))
-    return [] if options.adjoint else [jax.ShapeDtypeStruct((1024 + bins, 4), np.int32)]
+    return [] if options.adjoint else [jax.ShapeDtypeStruct((1028 + bins * 3 // 4, 4), np.int32)]
 
 
 def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], **params: Any) -> Any:
@@ -65,7 +65,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, options: Options, **pa
     dtype = given[0].dtype
     # Only the CUDA kernel that suits_tiles in src/boxes/cuda/roi_tiles.cu chooses can sum half types in float32.
     channels = _channels(given[0], options)
-    is_tiled = isinstance(channels, int) and channels % 4 == 0 and channels >= 32 and not options.channels_first
+    is_tiled = isinstance(channels, int) and channels % 4 == 0 and channels >= 64 and not options.channels_first
     if not (options.adjoint or is_tiled):
         given = [given[0].astype(_arguments.compute_dtype(dtype))]
     backs = bind(*given, boxes, options=options._replace(adjoint=not options.adjoint), **params)

@@ -57,6 +57,12 @@ struct RoiProblem {
   JAXOPS_SHARED int32_t bins_per_box() const { return rows * columns; }
   JAXOPS_SHARED int32_t bins_per_item() const { return boxes_per_item * bins_per_box(); }
 
+  int64_t cells_per_item() const {
+    int64_t cells = 0;
+    for (int i = 0; i < level_count; ++i) cells += levels[i].cells();
+    return cells;
+  }
+
   JAXOPS_SHARED RoiStrides strides(int64_t cells) const {
     return channels_first ? RoiStrides{1, cells} : RoiStrides{channels, 1};
   }

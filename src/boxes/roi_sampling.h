@@ -44,7 +44,7 @@ struct Roi {
   static JAXOPS_SHARED Roi of(const RoiProblem& problem, const Box<Real>& box) {
     Roi roi{box, 0};
     JAXOPS_ROLLED
-    for (int i = 1; i < problem.level_count; ++i) roi.level += plain_area(roi.box) >= problem.levels[i].least_area.as<Real>();
+    for (int i = 1; i < problem.level_count; ++i) roi.level += area(box) >= problem.levels[i].least_area.as<Real>();
     return roi;
   }
 

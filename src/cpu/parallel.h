@@ -26,6 +26,9 @@ struct Threads {
   }
 };
 
+// A body of this type spares compiling the loop again for each caller.
+using Chunks = std::function<void(int64_t begin, int64_t end)>;
+
 // Calls body(begin, end) on chunks that cover [0, size), each of at least `grain` items but for the last.
 //
 // The caller may itself run on the pool, with every other thread busy. So it claims chunks like any helper, and

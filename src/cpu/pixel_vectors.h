@@ -57,6 +57,13 @@ inline void store_pixels(Pixel* pixels, Vector<Real> vector) {
   for (int i = 0; i < kLanes<Real>; ++i) pixels[i] = from_real<Pixel>(values[i]);
 }
 
+template <class Real, class Pixel>
+inline void stream_pixels(Pixel* aligned, Vector<Real> vector) {
+  Pixel pixels[kLanes<Real>];
+  store_pixels<Real>(pixels, vector);
+  stream(aligned, pixels);
+}
+
 // For the end of an array, which has only `count` pixels.
 template <class Real, class Pixel>
 inline Vector<Real> load_pixels(const Pixel* pixels, int64_t count) {

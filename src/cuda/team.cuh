@@ -8,8 +8,10 @@
 #include <cstdint>
 #include <cuda/atomic>
 
+#include "common/batched.h"
 #include "common/portable.h"
 #include "cuda/access.cuh"
+#include "cuda/runtime.h"
 
 namespace jaxops::cuda {
 
@@ -74,6 +76,23 @@ struct TeamArray {
   __device__ T& operator[](int64_t i) const { return get()[i]; }
 };
 
+// Divides each item's scratch memory among arrays.
+class Carving {
+ public:
+  explicit Carving(Scratch scratch) : scratch_(scratch) {}
+
+  template <class T>
+  void place(TeamArray<T>& array, int64_t count) {
+    array = {scratch_.data + used_, scratch_.bytes};
+    used_ += round_up<int64_t>(count * sizeof(T), 16);
+    if (used_ > scratch_.bytes) throw std::invalid_argument("the call has too little scratch memory");
+  }
+
+ private:
+  Scratch scratch_;
+  int64_t used_ = 0;
+};
+
 // Teams of more than one block need a cooperative launch, which keeps all blocks resident.
 class Team {
  public:
@@ -132,5 +151,14 @@ class Team {
   const TeamArray<uint32_t>& arrivals_;
   uint32_t expected_ = 0;
 };
+
+template <class Kernel, class... Arguments>
+void launch_teams(Kernel kernel, int64_t blocks, int64_t items, int threads, size_t shared_bytes, cudaStream_t stream,
+                  const Arguments&... arguments) {
+  cudaLaunchAttribute cooperative{cudaLaunchAttributeCooperative};
+  cooperative.val.cooperative = blocks > 1;
+  cudaLaunchConfig_t config{batch_grid(blocks, items), dim3(threads), shared_bytes, stream, &cooperative, 1};
+  check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
 
 }  // namespace jaxops::cuda

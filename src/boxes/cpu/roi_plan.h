@@ -1,4 +1,4 @@
-// The taps of a range of boxes, listed so that the loops over channels do no geometry.
+// The taps of an item's boxes, listed so that the loops over channels do no geometry.
 #pragma once
 
 #include <numeric>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "boxes/roi_sampling.h"
+#include "cpu/parallel.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 
@@ -43,7 +44,7 @@ struct Strip {
   Real weight;
 };
 
-// Its boxes are counted from the first of its range. A line is a row of a feature map, counted through all levels.
+// A line is a row of a feature map, counted through all levels.
 template <class Real>
 class RoiPlan {
  public:
@@ -51,14 +52,12 @@ class RoiPlan {
     for (int i = 0; i < problem.level_count; ++i) first_lines_[i + 1] = first_lines_[i] + problem.levels[i].height;
   }
 
-  void make(int64_t item, int32_t first_box, int32_t boxes) {
-    levels_.clear(), taps_.clear();
-    for (int32_t box = 0; box < boxes; ++box) {
-      const auto roi = Roi<Real>::of(problem_, problem_.boxes_of<Real>(item)[first_box + box]);
-      levels_.push_back(roi.level);
-      add_axis(roi.axis(problem_, false), problem_.rows);
-      add_axis(roi.axis(problem_, true), problem_.columns);
-    }
+  void make(int64_t item, const Threads& threads) {
+    const int32_t boxes = problem_.boxes_per_item;
+    levels_.resize(boxes), taps_.resize(ceil_div<int64_t>(boxes, kBoxesPerBlock));
+    parallel_for<Chunks>(threads, taps_.size(), 2, [&](int64_t begin, int64_t end) {
+      for (int64_t block = begin; block < end; ++block) list_taps(problem_.boxes_of<Real>(item), block);
+    });
     strips_.distribute(lines() + 1, [&](auto add) {
       for (int32_t box = 0; box < boxes; ++box) {
         const int32_t first_line = first_lines_[levels_[box]];
@@ -78,28 +77,40 @@ class RoiPlan {
   int32_t first_line(int level) const { return first_lines_[level]; }
   int level(int32_t box) const { return levels_[box]; }
 
-  std::span<const Tap<Real>> down(int32_t box, int32_t row) const { return taps_[first_list(box) + row]; }
-  std::span<const Tap<Real>> across(int32_t box, int32_t column) const {
-    return taps_[first_list(box) + problem_.rows + column];
-  }
+  std::span<const Tap<Real>> down(int32_t box, int32_t row) const { return list(box, row); }
+  std::span<const Tap<Real>> across(int32_t box, int32_t column) const { return list(box, problem_.rows + column); }
 
   // For the adjoint, each line lists the strips that add to it. Otherwise each strip stands once, near what it reads.
   const Lists<Strip<Real>>& strips() const { return strips_; }
 
  private:
-  int64_t first_list(int32_t box) const { return box * (int64_t{problem_.rows} + problem_.columns); }
+  static constexpr uint32_t kBoxesPerBlock = 64;
 
-  void add_axis(const RoiAxis<Real>& axis, int32_t bins) {
-    for (int32_t bin = 0; bin < bins; ++bin) {
-      for (Taps<Real> taps(axis, bin); !taps.done();) taps_.add(taps.next());
-      taps_.end_list();
+  std::span<const Tap<Real>> list(uint32_t box, int64_t i) const {
+    return taps_[box / kBoxesPerBlock][box % kBoxesPerBlock * (int64_t{problem_.rows} + problem_.columns) + i];
+  }
+
+  void list_taps(const Box<Real>* boxes, int64_t block) {
+    Lists<Tap<Real>> lists = std::move(taps_[block]);  // Threads would share its cache line.
+    lists.clear();
+    for (int64_t box = block * kBoxesPerBlock; box < lesser<int64_t>((block + 1) * kBoxesPerBlock, levels_.size()); ++box) {
+      const auto roi = Roi<Real>::of(problem_, boxes[box]);
+      levels_[box] = roi.level;
+      for (bool is_x : {false, true}) {
+        const RoiAxis<Real> axis = roi.axis(problem_, is_x);
+        for (int32_t bin = 0; bin < (is_x ? problem_.columns : problem_.rows); ++bin) {
+          for (Taps<Real> taps(axis, bin); !taps.done();) lists.add(taps.next());
+          lists.end_list();
+        }
+      }
     }
+    taps_[block] = std::move(lists);
   }
 
   const RoiProblem& problem_;
   int32_t first_lines_[RoiProblem::kMaxLevels + 1] = {};
   std::vector<uint8_t> levels_;
-  Lists<Tap<Real>> taps_;
+  std::vector<Lists<Tap<Real>>> taps_;  // For each block of boxes.
   Lists<Strip<Real>> strips_;
 };
 

@@ -59,7 +59,7 @@ int choose_block_warps(int64_t useful_warps, int64_t images) {
 template <class Real, class Score>
 void launch(const NmsProblem& problem, Scratch scratch, cudaStream_t stream) {
   const NmsLayout& layout = problem.layout;
-  auto space = Workspace<Real, Score>::within(scratch.data, scratch.bytes, layout);
+  auto space = Workspace<Real, Score>::within(scratch, layout);
 
   // An image can use a warp for each pair of words, or for each visit to its input and output.
   int64_t words = ceil_div<int64_t>(first_batch(layout), kWarpSize);
@@ -73,13 +73,7 @@ void launch(const NmsProblem& problem, Scratch scratch, cudaStream_t stream) {
   int64_t words_to_sort = layout.candidates > kSortWhole ? words * 3 / 2 : words;  // Selection overshoots.
   int64_t blocks = std::min(
       {resident / problem.images, std::max(words_to_sort, useful_warps / warps), int64_t{kWordsPerWarp} * warps});
-  blocks = std::max<int64_t>(blocks, 1);
-
-  cudaLaunchAttribute cooperative{cudaLaunchAttributeCooperative};
-  cooperative.val.cooperative = blocks > 1;
-  cudaLaunchConfig_t config{
-      batch_grid(blocks, problem.images), dim3(warps * kWarpSize), shared_bytes, stream, &cooperative, 1};
-  check(cudaLaunchKernelEx(&config, kernel, problem, space));
+  launch_teams(kernel, std::max<int64_t>(blocks, 1), problem.images, warps * kWarpSize, shared_bytes, stream, problem, space);
 }
 
 }  // namespace

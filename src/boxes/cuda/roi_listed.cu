@@ -145,8 +145,8 @@ void launch(const RoiProblem& problem, Scratch scratch, cudaStream_t stream) {
   const auto order = knob("ORDER", 0) ? order_bins(problem, scratch, stream) : TeamArray<int32_t>{};
   const int lanes = lanes_for(problem.channels, kEach, kPacks == 1 ? knob("LANES", kMaxLanes) : kMaxLanes), capacity = tap_capacity(problem);
   const int bytes_per_bin = sizeof(ListedBin<Pixel>) + 2 * capacity * sizeof(Tap<float>);
-  const int threads = knob("THREADS", 256);
-  const int bins = lesser(threads / lanes * knob("TURNS", 1), 48 * 1024 / bytes_per_bin);
+  const int threads = knob("THREADS", 128);
+  const int bins = lesser(threads / lanes * knob("TURNS", 2), 48 * 1024 / bytes_per_bin);
   const BinBlocks blocks(problem, lanes, bins, greater(lanes * kEach, knob("ROUND", 128)));
   listed_kernel<Pixel, kPacks, kRegisters><<<blocks.grid(problem), threads, bins * bytes_per_bin, stream>>>(problem, blocks, capacity, order);
   check(cudaGetLastError());
@@ -161,7 +161,7 @@ bool suits_lists(const RoiProblem& problem) {
 
 void pool_from_lists(const RoiProblem& problem, Scratch scratch, cudaStream_t stream) {
   visit_float<float>(problem.type, [&]<class Pixel>(Pixel) {
-    const int packs = knob("PACKS", 2);
+    const int packs = knob("PACKS", 4);
     if (packs == 1 || problem.channels * sizeof(Pixel) % (packs * kMaxLanes * kPackBytes)) return launch<Pixel, 1, 48>(problem, scratch, stream);
     if (packs == 2) return launch<Pixel, 2, 64>(problem, scratch, stream);
     launch<Pixel, 4, 128>(problem, scratch, stream);

@@ -45,44 +45,52 @@ struct OrderScratch {
   TeamArray<int32_t> counts;  // Of each place.
   TeamArray<int2> tickets;    // Each bin's place, and its rank there.
   TeamArray<int32_t> order;
+  TeamArray<uint32_t> arrivals;
 };
 
-__global__ void __launch_bounds__(kOrderThreads) count_places(const __grid_constant__ RoiProblem problem, BinIndex bins,
-                                                              const __grid_constant__ Places places, OrderScratch scratch) {
-  const int64_t index = int64_t{blockIdx.x} * kOrderThreads + threadIdx.x;
-  if (batch_item() >= problem.items || index >= problem.bins_per_item()) return;
-  const Bin bin = bins.split(problem, index);
-  const int32_t place = places.of(problem, Roi<float>::of(problem, problem.boxes_of<float>(batch_item())[bin.box]), bin);
-  // One atomic for all the lanes of a place, as padding can put most bins in one.
-  const auto sharers = cg::labeled_partition(cg::coalesced_threads(), place);
-  const int32_t first = sharers.thread_rank() == 0 ? atomicAdd(&scratch.counts[place], sharers.size()) : 0;
-  scratch.tickets[index] = make_int2(place, sharers.shfl(first, 0) + sharers.thread_rank());
-}
-
-__global__ void __launch_bounds__(kOrderThreads) list_bins(int64_t items, int32_t bins, OrderScratch scratch) {
+// A counting sort, by a team for each item.
+__global__ void __launch_bounds__(kOrderThreads)
+    order_kernel(const __grid_constant__ RoiProblem problem, BinIndex bins, const __grid_constant__ Places places,
+                 const __grid_constant__ OrderScratch scratch) {
   using Scan = cub::BlockScan<int32_t, kOrderThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   using Share = Pack<int32_t, kPlaces / kOrderThreads>;
   __shared__ Scan::TempStorage storage;
   __shared__ Share starts[kOrderThreads];
-  if (batch_item() >= items) return;
-  const int64_t index = int64_t{blockIdx.x} * kOrderThreads + threadIdx.x;
-  const int2 ticket = index < bins ? scratch.tickets[index] : int2{};
-  Share share = Share::load(&scratch.counts[threadIdx.x * (kPlaces / kOrderThreads)]);
+  const int64_t count = problem.bins_per_item();
+  Team::fill(scratch.counts.get(), kPlaces, 0);
+  Team team(scratch.arrivals, [&] {
+    Team::for_each(count, [&](int64_t index) {
+      const Bin bin = bins.split(problem, index);
+      scratch.tickets[index].x = places.of(problem, Roi<float>::of(problem, problem.boxes_of<float>(batch_item())[bin.box]), bin);
+    });
+  });
+  team.for_each(count, [&](int64_t index) {
+    // One atomic for all the lanes of a place, as padding can put most bins in one.
+    const int32_t place = scratch.tickets[index].x;
+    const auto sharers = cg::labeled_partition(cg::coalesced_threads(), place);
+    const int32_t first = sharers.thread_rank() == 0 ? atomicAdd(&scratch.counts[place], sharers.size()) : 0;
+    scratch.tickets[index].y = sharers.shfl(first, 0) + sharers.thread_rank();
+  });
+  team.sync();
+
+  Share share = reinterpret_cast<const Share*>(scratch.counts.get())[threadIdx.x];
   Scan(storage).ExclusiveSum(share.values, share.values);
   starts[threadIdx.x] = share;
   __syncthreads();
-  if (index < bins) scratch.order[reinterpret_cast<int32_t*>(starts)[ticket.x] + ticket.y] = index;
+  team.for_each(count, [&](int64_t index) {
+    const int2 ticket = scratch.tickets[index];
+    scratch.order[reinterpret_cast<const int32_t*>(starts)[ticket.x] + ticket.y] = index;
+  });
 }
 
+// There must be no more items than multiprocessors.
 inline TeamArray<int32_t> order_bins(const RoiProblem& problem, Scratch scratch, cudaStream_t stream) {
-  const int64_t bins = problem.bins_per_item(), count_bytes = kPlaces * sizeof(int32_t);
-  const OrderScratch parts{{scratch.data, scratch.bytes},
-                           {scratch.data + count_bytes, scratch.bytes},
-                           {scratch.data + count_bytes + bins * sizeof(int2), scratch.bytes}};
-  check(cudaMemset2DAsync(scratch.data, scratch.bytes, 0, count_bytes, problem.items, stream));
-  const dim3 grid = batch_grid(ceil_div<int64_t>(bins, kOrderThreads), problem.items);
-  count_places<<<grid, kOrderThreads, 0, stream>>>(problem, BinIndex(problem), Places(problem), parts);
-  list_bins<<<grid, kOrderThreads, 0, stream>>>(problem.items, bins, parts);
+  const int64_t bins = problem.bins_per_item();
+  OrderScratch parts;
+  Carving carving(scratch);
+  carving.place(parts.counts, kPlaces), carving.place(parts.tickets, bins), carving.place(parts.order, bins), carving.place(parts.arrivals, 1);
+  const int64_t blocks = lesser<int64_t>(ceil_div<int64_t>(bins, kOrderThreads), multiprocessors() / problem.items);
+  launch_teams(order_kernel, blocks, problem.items, kOrderThreads, 0, stream, problem, BinIndex(problem), Places(problem), parts);
   return parts.order;
 }
 

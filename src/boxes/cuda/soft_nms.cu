@@ -60,14 +60,10 @@ struct SoftWorkspace {
   TeamArray<uint32_t> arrivals;
 
   SoftWorkspace(Scratch scratch, int64_t slots, int64_t shared_columns) {
-    char* next = scratch.data;
-    auto place = [&]<class T>(TeamArray<T>& array, int64_t count) {
-      array = {next, scratch.bytes};
-      next += count * sizeof(T);
-    };
-    place(boxes, slots), place(columns, 2 * shared_columns), place(scores, slots), place(labels, slots);
-    place(candidates, slots), place(kept, slots), place(arrivals, 1);
-    if (next > scratch.data + scratch.bytes) throw std::invalid_argument("Soft-NMS has too little scratch memory");
+    Carving carving(scratch);
+    carving.place(boxes, slots), carving.place(columns, 2 * shared_columns), carving.place(scores, slots);
+    for (auto* array : {&labels, &candidates, &kept}) carving.place(*array, slots);
+    carving.place(arrivals, 1);
   }
 
   __device__ LabelledBox<Real> at(int32_t slot) const { return {boxes[slot], labels[slot]}; }
@@ -197,11 +193,8 @@ void launch(const SoftNmsProblem& problem, Scratch scratch, cudaStream_t stream)
   const int threads = clamp<int64_t>(round_up<int64_t>(candidates, kWarpSize), kWarpSize, kMaxThreads);
   // Each block reads what all the others found, so a team gains little past a few dozen.
   const int64_t blocks = clamp<int64_t>(lesser(multiprocessors() / problem.images, candidates / (2 * kMaxThreads)), 1, 32);
-
-  cudaLaunchAttribute cooperative{cudaLaunchAttributeCooperative};
-  cooperative.val.cooperative = blocks > 1;
-  cudaLaunchConfig_t config{batch_grid(blocks, problem.images), dim3(threads), 0, stream, &cooperative, 1};
-  check(cudaLaunchKernelEx(&config, soft_kernel<Real>, problem, SoftWorkspace<Real>(scratch, candidates, blocks > 1 ? blocks * threads : 0)));
+  const SoftWorkspace<Real> space(scratch, candidates, blocks > 1 ? blocks * threads : 0);
+  launch_teams(soft_kernel<Real>, blocks, problem.images, threads, 0, stream, problem, space);
 }
 
 }  // namespace

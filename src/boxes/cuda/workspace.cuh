@@ -58,18 +58,14 @@ struct Workspace {
   // fitting in kFixedBytes plus kBytesPerCandidate for each candidate of a batch.
   static constexpr int64_t kFixedBytes = 512, kBytesPerCandidate = 32 * sizeof(Score);
 
-  // `memory` holds `bytes` for each image.
-  static Workspace within(char* memory, int64_t bytes, const NmsLayout& layout) {
+  static Workspace within(Scratch scratch, const NmsLayout& layout) {
     Workspace space{};
-    int64_t used = 0;
-    auto take = [&]<class T>(TeamArray<T>& array, int64_t count) {
-      array = {memory + used, bytes};
-      used += ceil_div<int64_t>(count * sizeof(T), 16) * 16;
-    };
+    Carving carving(scratch);
+    auto take = [&](auto& array, int64_t count) { carving.place(array, count); };
     auto take_entries = [&](Entries<Real>& entries, int64_t count) {
       take(entries.boxes, count), take(entries.labels, count);
     };
-    int64_t capacity = space.capacity = lesser<int64_t>(layout.candidates, (bytes - kFixedBytes) / kBytesPerCandidate);
+    int64_t capacity = space.capacity = lesser<int64_t>(layout.candidates, (scratch.bytes - kFixedBytes) / kBytesPerCandidate);
     int64_t kept = lesser(layout.max_output, layout.top_k);
     take(space.arrivals, 32), take(space.collected, 1);  // A cache line apart.
     take(space.keys, capacity), take(space.spare_keys, capacity);
@@ -81,7 +77,7 @@ struct Workspace {
       take(space.level_sizes, kLevels), take(space.filed, 1);
       take(space.buckets, (kept + capacity) / kBoxesPerBucket + kLevels), take_entries(space.members, kept + capacity);
     }
-    if (used > bytes || capacity < lesser(layout.candidates, kSortWhole)) {
+    if (capacity < lesser(layout.candidates, kSortWhole)) {
       throw std::invalid_argument("the scratch buffer of NMS is too small");
     }
     return space;

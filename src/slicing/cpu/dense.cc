@@ -7,7 +7,7 @@
 #include "cpu/prefetch.h"
 #include "slicing/cpu/kernels.h"
 #include "slicing/cpu/lines.h"
-#include "slicing/cpu/streaming.h"
+#include "cpu/streaming.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 namespace {
@@ -133,7 +133,7 @@ void slice_dense(const SliceProblem& problem, const Threads& threads) {
     return visit_gradient(problem.type, [&]<class Value>(Value) { add_windows<Value>(problem, threads); });
   }
   const Windows& windows = problem.windows;
-  const bool streams = suits_streaming(problem);
+  const bool streams = suits_streaming(problem.windows.cells() * problem.type.bytes);
   for_each_tile(problem, threads, kLineBytes, [&](Interval lines, Interval part) {
     const bool is_rows = windows.coordinates == 1 && part.size() == windows.columns && windows.width == windows.columns;
     is_rows ? copy_rows(problem, lines, streams) : copy_windows(problem, lines, part, streams);

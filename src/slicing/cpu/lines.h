@@ -39,9 +39,6 @@ inline Interval share(int64_t size, int64_t count, int64_t i) {
   return {lesser(size, i * each), lesser(size, (i + 1) * each)};
 }
 
-// The parallel loops take their bodies as std::function, so that they are not compiled again for each type of value.
-using Chunks = std::function<void(int64_t begin, int64_t end)>;
-
 // Calls body(lines, part) in parallel: on whole lines, or where those are few and long, on a part of one.
 inline void for_each_tile(const SliceProblem& problem, const Threads& threads, int64_t extra_bytes_a_line,
                           const std::function<void(Interval, Interval)>& body) {

@@ -5,14 +5,11 @@
 
 #include "cpu/prefetch.h"
 #include "cpu/simd.h"
-#include "slicing/problems.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 
 // The narrowest vectors have no streaming store.
-inline bool suits_streaming(const SliceProblem& problem) {
-  return kVectorBytes > 16 && problem.windows.cells() * problem.type.bytes > (24 << 20);
-}
+inline bool suits_streaming(int64_t result_bytes) { return kVectorBytes > 16 && result_bytes > (24 << 20); }
 
 // Of at least a cache line. The thread must call `finish_streaming` later.
 inline void stream_bytes(char* to, const char* from, int64_t bytes) {
