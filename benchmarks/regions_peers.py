@@ -25,6 +25,7 @@ class Job:
     level_count: int = 1
     images: int = 1
     objects: int = 40
+    padding: int = 0  # How many of the boxes are zeros.
     dtype: Any = jnp.float32
     channels_first: bool = False
     gradient: bool = False
@@ -51,7 +52,9 @@ class Job:
 
     @functools.cached_property
     def boxes(self) -> np.ndarray:
-        return np.stack([workloads.clustered(self.count, seed, self.objects)[0] for seed in range(self.images)])
+        boxes = np.stack([workloads.clustered(self.count, seed, self.objects)[0] for seed in range(self.images)])
+        boxes[:, self.count - self.padding :] = 0
+        return boxes
 
     def program(self, function: Callable[..., jax.Array]) -> Callable[..., Any]:
         return jax.jit(with_gradient(function, self.level_count) if self.gradient else function)

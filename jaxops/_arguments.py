@@ -163,6 +163,12 @@ def check_broadcasts(name: str, shape: tuple[int, ...], to: tuple[int, ...], mea
         raise ValueError(f"{name} must broadcast to {meaning} {to}, got shape {shape}")
 
 
+def check_is_no_pair_of_arrays(name: str, value: Any, meaning: str) -> None:
+    """For an argument (..., 2), which would take such a pair of two values each the wrong way round."""
+    if isinstance(value, tuple) and len(value) == 2 and any(getattr(item, "ndim", 0) for item in value):
+        raise ValueError(f"{name} must not be a pair of arrays. For several, pass jnp.stack({meaning}, -1).")
+
+
 def check_batches(**shapes: tuple[int, ...]) -> None:
     """For arguments that may each add batch axes."""
     try:

@@ -35,6 +35,8 @@ def test_clip():
     np.testing.assert_array_equal(jaxops.box_clip([np.nan, -np.inf, np.inf, 1.5], (2, 3)), [np.nan, 0, 3, 1.5])
     narrow = jaxops.box_clip(np.uint8([[1, 2, 250, 251]]), (100, 1000))
     np.testing.assert_array_equal(narrow, np.uint8([[1, 2, 250, 100]]), strict=True)
+    assert jaxops.box_clip(jnp.full(4, 2000, jnp.bfloat16), (799, 1335)).tolist() == [1328, 796] * 2
+    assert jaxops.box_clip(jnp.full(4, np.inf, jnp.float16), (2051, 1e6)).tolist() == [65504, 2050] * 2
     sizes = np.array([[100, 200], [300, 400], [500, 600]])
     expected = np.clip(BOXES, 0, np.tile(sizes[:, None, ::-1], 2))
     np.testing.assert_array_equal(jax.jit(jaxops.box_clip)(BOXES, sizes), expected)
@@ -103,6 +105,7 @@ def test_narrow_types_compute_in_float32(dtype, x64):
         (lambda: jaxops.box_clip(EMPTY, (4, 4, 3)), ValueError, r"size must be \(height, width\)"),
         (lambda: jaxops.box_clip(EMPTY, (4, -1)), ValueError, "size must be in .* got -1"),
         (lambda: jaxops.box_clip(EMPTY, np.ones((6, 2))), ValueError, "the batch of size must broadcast"),
+        (lambda: jaxops.box_clip(BOXES[:, 0], (np.ones(2), np.ones(2))), ValueError, "size .*stack"),
         (lambda: jaxops.box_iou(EMPTY[0], EMPTY), ValueError, r"a must have shape \(..., N, 4\)"),
         (lambda: jaxops.box_iou(BOXES, BOXES[0, :2]), ValueError, "must broadcast together"),
         (lambda: jaxops.box_iou(EMPTY, EMPTY, kind="IoU"), ValueError, "kind must be one of"),

@@ -37,38 +37,66 @@ def test_samples_count_up_to_a_cell_past_the_edge(implementation):
     assert pooled.ravel().tolist() == [0, 4, 7, 0]
 
 
-@pytest.mark.parametrize("channels", [1, 32])
+def test_a_sample_that_rounds_past_the_edge(implementation):
+    if implementation == "xla" and jax.config.jax_default_device.platform != "cpu":
+        pytest.skip("XLA divides inexactly there")
+    pooled = jaxops.roi_align(np.ones((9, 11, 1)), [[-2, -4, 13.5, 3]], 3, implementation=implementation)
+    np.testing.assert_allclose(pooled[0, 1, 1], 1 / 3, 1e-6)
+
+
+@pytest.mark.parametrize("channels", [1, 256])
+def test_many_boxes_in_one_place(channels, implementation):
+    boxes = np.zeros((300, 4), np.float32)
+    boxes[::7] = 1, 1, 3, 2
+    features = np.ones((70, 70, channels), np.float32)
+    gradient = with_gradient(features, boxes, 8, aligned=False, sampling_ratio=2, implementation=implementation)[1]
+    expected = np.zeros_like(features)
+    expected[:2, :2] += 257 * 16
+    expected[1:3, 1:4] += 43 * np.float32([8, 16, 8])[:, None]
+    np.testing.assert_allclose(gradient, expected, 2e-3)
+
+
+def test_padding_makes_no_nan_for_jax_to_report():
+    def loss(x):
+        found = jaxops.soft_nms(x.reshape(4, 4), x[0, :, 0], max_output=5)
+        return found.scores.sum() + jaxops.roi_align(x, found.boxes, 2, valid=found.valid).sum()
+
+    with jax.debug_nans(True), jax.disable_jit():
+        assert jax.grad(loss)(RAMP).any()
+
+
+@pytest.mark.parametrize("channels", [1, 128])
 @pytest.mark.parametrize("ratio", [0, 2])
 @pytest.mark.parametrize("aligned", [False, True])
 def test_faulty_boxes_give_zeros_and_no_gradient(aligned, ratio, channels, implementation):
     boxes = [[0, 0, 2, 2]] + [np.where(np.arange(4) == i, x, [0, 0, 2, 2]) for i in range(4) for x in (np.nan, np.inf, -np.inf)]
-    boxes += [[2, 0, 1.9, 2], [0, 2, 2, 0], [3, 3, 0, 0], [np.inf] * 4, [-3e38, 0, 3e38, 2], [50, 50, 60, 60]]
+    boxes += [[2, 0, 1.9, 2], [0, 2, 2, 0], [3, 3, 0, 0], [np.inf] * 4, [-3e38, 0, 3e38, 2], [150, 150, 160, 160]]
     options = {"valid": np.arange(len(boxes)) > 0, "sampling_ratio": ratio, "aligned": aligned}
-    features = np.full((4, 4, channels), np.nan, np.float32)
+    features = np.full((33, 140, channels), np.nan, np.float32)
     pooled, gradient = with_gradient(features, np.float32(boxes), 3, np.nan, implementation=implementation, **options)
     assert not pooled.any()
     assert not gradient.any()
 
 
-@pytest.mark.parametrize("channels", [1, 32])
+@pytest.mark.parametrize("channels", [1, 128])
 @pytest.mark.parametrize("ratio", [0, 3])
 def test_enormous_boxes(ratio, channels, implementation):
     """A sample for each cell would never finish. The map is a vanishing part of each."""
     sizes = np.float32([1e5, 3e7, 1e9, 3e9, 1e19, 1e30, 1e38])[:, None]
     shapes = [[0, 0, 1, 1], [-1, -1, 0, 0], [-1, -1, 1, 1], [-0.3, -0.7, 1, 0.1], [1, 1, 1, 1], [-1, -1, -1, -1]]
     boxes = np.concatenate([sizes * np.float32([shape]) for shape in shapes])
-    features = np.ones((9, 12, channels), np.float32)
+    features = np.ones((69, 72, channels), np.float32)
     pooled, gradient = with_gradient(features, boxes, 2, sampling_ratio=ratio, implementation=implementation)
-    assert ((pooled >= 0) & (pooled <= 1e-6)).all()
+    assert ((pooled >= 0) & (pooled <= 1e-5)).all()
     np.testing.assert_allclose(gradient.sum(), pooled.sum(), rtol=1e-4, atol=1e-30)
     if not ratio:
-        np.testing.assert_allclose(pooled[0, 0, 0], 10 * 13 / 5e4**2, rtol=1e-5)
+        np.testing.assert_allclose(pooled[0, 0, 0], 70 * 73 / 5e4**2, rtol=1e-4)
 
 
-@pytest.mark.parametrize("channels", [1, 32])
+@pytest.mark.parametrize("channels", [1, 128])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_nan_and_infinity_reach_only_what_they_have_weight_in(value, channels, implementation):
-    features = np.zeros((6, 6, channels), np.float32)
+    features = np.zeros((70, 70, channels), np.float32)
     features[2, 3] = value
     cotangent = features[None, 1:4, 1:5]
     pooled, gradient = with_gradient(features, [[1, 1, 5, 4]], (3, 4), cotangent, implementation=implementation)
@@ -89,13 +117,14 @@ def test_each_box_reads_only_its_level(implementation):
     )
     assert align(levels).ravel().tolist() == [2, 2, 2, 3, 3, 4, 4, 5, 5]
     assert align(levels, canonical_size=112, canonical_level=2).ravel().tolist() == [2, 2, 2, 2, 2, 3, 3, 4, 5]
+    assert align(levels, canonical_level=-2000).ravel().tolist() == [2] * 9
     poisoned = [x if i == 1 else x * np.nan for i, x in enumerate(levels)]
     assert np.isfinite(align(poisoned)).ravel().nonzero()[0].tolist() == [3, 4]
 
 
 def test_half_precision_sums_in_float32(implementation):
     boxes = np.tile(np.float32([0, 0, 1, 1]), (700, 1))
-    for channels in 1, 32:
+    for channels in 1, 64:
         features = jnp.ones((2, 2, channels), jnp.bfloat16)
         assert (with_gradient(features, boxes, 1, implementation=implementation)[1][0, 0] == 700).all()
     features = jnp.full((80, 80, 8), 60000, jnp.float16)

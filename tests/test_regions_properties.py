@@ -93,9 +93,13 @@ def test_many_boxes(level_count, ratio, dtype, kernel):
     check(np.random.default_rng(0), kernel, (90, 101), 128, 1100, (7, 9), ratio, dtype=dtype, level_count=level_count)
 
 
-@pytest.mark.parametrize("sides", [(1, 3000), (3000, 1), (300, 400)])
-def test_long_bins(sides, implementation):
-    check(np.random.default_rng(1), implementation, sides, 2, 8, (1, 2))
+@pytest.mark.parametrize(("sides", "channels"), [((1, 3000), 2), ((3000, 1), 4), ((300, 400), 2), ((20, 400), 128)])
+def test_long_bins(sides, channels, implementation):
+    check(np.random.default_rng(1), implementation, sides, channels, 8, (1, 2))
+
+
+def test_results_that_outgrow_the_cache(kernel):
+    check(np.random.default_rng(2), kernel, (128, 100), 512, 350, (7, 7), 2)
 
 
 @pytest.mark.parametrize(

@@ -46,8 +46,9 @@ def test_batch_axes_broadcast(implementation):
     one = functools.partial(align, implementation=implementation)
     found = one(FINE[:, None], COARSE[:, None], BOXES[:2], valid=np.arange(6) != 4)
     expected = np.array([[one(FINE[i], COARSE[i], BOXES[j]) for j in range(2)] for i in range(3)])
-    expected[:, :, 4] = 0
-    assert_close(found, expected)
+    assert_close(found, expected * (np.arange(6) != 4)[:, None, None, None])
+    valid = np.eye(3, 6, dtype=bool)
+    assert_close(one(FINE, COARSE, BOXES[0], valid=valid), expected[:, 0] * valid[..., None, None, None])
 
 
 def test_nested_vmap_is_one_call_with_no_copy_of_shared_maps(kernel):

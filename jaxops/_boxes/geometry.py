@@ -52,6 +52,7 @@ def box_clip(boxes: ArrayLike, size: ArrayLike) -> jax.Array:
         An array like `boxes`.
     """
     boxes = checked("boxes", boxes)
+    _arguments.check_is_no_pair_of_arrays("size", size, "[heights, widths]")
     if isinstance(size, tuple | list) and any(map(jax.export.is_symbolic_dim, size)):
         size = _arguments.integers("size", size)
     size = _arguments.numbers("size", size, _float_dtype(boxes), boxes, _arguments.within(0, math.inf))
@@ -184,6 +185,9 @@ def _at_most(x: jax.Array, high: jax.typing.ArrayLike) -> jax.Array:
 @jax.jit
 def _clip(boxes: jax.Array, size: jax.Array) -> jax.Array:
     size = size if boxes.ndim == 1 else _arguments.with_rank(size[..., None, :], boxes.ndim)
+    if boxes.dtype.itemsize == 2 and _arguments.holds(boxes.dtype, "floats"):  # Rounding up would leave the image.
+        (fraction, exponent), bits = jnp.frexp(size), jnp.finfo(boxes.dtype).nmant + 1
+        size = jnp.minimum(jnp.ldexp(jnp.floor(fraction * 2**bits), exponent - bits), float(jnp.finfo(boxes.dtype).max))
     limits = jnp.concatenate([size[..., ::-1]] * 2, -1).astype(boxes.dtype)  # Narrow integers saturate.
     return _at_most(_at_least(boxes, 0), limits)
 

@@ -48,9 +48,12 @@ def _attributes(*operands: Any, options: Options) -> dict[str, Any]:
 
 
 def _scratch(*operands: Any, options: Options) -> list[jax.ShapeDtypeStruct]:
-    """As OrderScratch in src/boxes/cuda/roi_order.cuh describes it."""
+    """For order_bins in src/boxes/cuda/roi_order.cuh, which only many bins of one map are worth."""
     bins = math.prod((*operands[-1].shape[:-1], *options.bins))
-    return [] if options.adjoint else [jax.ShapeDtypeStruct((1028 + bins * 3 // 4, 4), np.int32)]
+    may_sort = isinstance(bins, int) and bins >= 8192 and len(options.scales) == 1
+    if options.adjoint or options.channels_first or not may_sort:
+        return []
+    return [jax.ShapeDtypeStruct((1028 + bins * 3 // 4, 4), np.int32)]
 
 
 def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], **params: Any) -> Any:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-_SAMPLES_AT_ONCE = 4  # On each axis of each bin, where boxes are taken one by one.
+_SAMPLES_AT_ONCE = 16  # On each axis of an adaptive box.
 
 
 class Options(NamedTuple):
@@ -25,7 +25,7 @@ class Options(NamedTuple):
 
 
 class _Axis(NamedTuple):
-    """Boxes along one axis. Each array is (boxes, bins, 1), or broadcasts to that."""
+    """Boxes along one axis. Each array is (boxes, bins), or broadcasts to that."""
 
     bin_start: jax.Array
     bin_size: jax.Array
@@ -36,15 +36,30 @@ class _Axis(NamedTuple):
     stride: jax.Array  # Between cells in the table of all levels.
     origin: jax.Array
 
-    def taps(self, first: jax.Array, count: int) -> list[tuple[jax.Array, jax.Array]]:
-        """The positions and weights of the two cells of `count` samples, each (boxes, bins, count)."""
-        turn = (first + jnp.arange(count, dtype=first.dtype)).astype(self.samples.dtype)[None, None]
-        position = self.bin_start + (self.skipped + turn + 0.5) * self.bin_size / self.samples
-        is_read = (turn < self.left) & (position >= -1) & (position <= self.cells)
+    def steps(self, is_adaptive: bool) -> jax.Array:
+        left = jnp.ceil(self.left).astype(jnp.int32)
+        return _most(-(-left.sum(1, dtype=jnp.int32) // _SAMPLES_AT_ONCE) if is_adaptive else left)
+
+    def samples_at(self, step: jax.Array, is_adaptive: bool) -> tuple[jax.Array | None, list[tuple[jax.Array, jax.Array]]]:
+        """The bins of a step's samples, and the indices and weights of their two cells, each (boxes, samples).
+
+        A step takes one sample of each bin, or for one adaptive box the next few on the map, whatever their bins.
+        """
+        bins, turn, bin_start, skipped, left = None, step, self.bin_start, self.skipped, self.left
+        if is_adaptive:
+            counts = jnp.ceil(left[0]).astype(jnp.int32)
+            flat = step * _SAMPLES_AT_ONCE + jnp.arange(_SAMPLES_AT_ONCE, dtype=jnp.int32)
+            ends = jnp.cumsum(counts, dtype=jnp.int32)
+            bins = jnp.sum(ends[None, :-1] <= flat[:, None], 1, dtype=jnp.int32)
+            turn = (flat - (ends - counts)[bins])[None]
+            bin_start, skipped, left = bin_start[:, bins], skipped[:, bins], left[:, bins]
+        turn = turn.astype(left.dtype)
+        position = bin_start + _divide((skipped + turn + 0.5) * self.bin_size, self.samples)
+        is_read = (turn < left) & (position >= -1) & (position <= self.cells)
         position = jnp.where(is_read, jnp.clip(position, 0, self.cells - 1), 0)
         cell, share = jnp.floor(position), jnp.where(is_read, 1 / self.samples, 0)
         index, fraction = self.origin + cell.astype(self.stride.dtype) * self.stride, position - cell
-        return [(index, (1 - fraction) * share), (index + self.stride, fraction * share)]
+        return bins, [(index, (1 - fraction) * share), (index + self.stride, fraction * share)]
 
 
 def run(*operands: jax.Array, options: Options) -> list[jax.Array]:
@@ -76,8 +91,13 @@ def _unfused(product: jax.Array) -> jax.Array:
     return jnp.where(product == 0, 0, product)
 
 
+def _divide(x: jax.Array, divisor: jax.typing.ArrayLike) -> jax.Array:
+    """Stops XLA from multiplying by the reciprocal of a constant or broadcast divisor."""
+    return x / lax.optimization_barrier(jnp.broadcast_to(jnp.asarray(divisor, x.dtype), x.shape))
+
+
 def _axes(boxes: jax.Array, starts: Sequence[Any], options: Options) -> tuple[_Axis, _Axis]:
-    x1, y1, x2, y2 = (boxes[:, i, None, None] for i in range(4))
+    x1, y1, x2, y2 = (boxes[:, i, None] for i in range(4))
 
     def of_level(values: Sequence[Any], dtype: Any) -> jax.Array:
         chosen = jnp.full_like(x1, jnp.asarray(values[0]), dtype)
@@ -91,15 +111,13 @@ def _axes(boxes: jax.Array, starts: Sequence[Any], options: Options) -> tuple[_A
     def axis(low: jax.Array, high: jax.Array, bins: int, sides: Any, strides: Any, origins: Any) -> _Axis:
         start, end = (_unfused(x * scale) - 0.5 * options.aligned for x in (low, high))
         size, cells = jnp.maximum(end - start, float(not options.aligned)), of_level(sides, boxes.dtype)
-        # XLA would multiply by the reciprocal of a constant, and on accelerators it never divides exactly.
-        bin_size = size / lax.optimization_barrier(jnp.full_like(size, bins))
-        nearest = jnp.round(bin_size)
-        samples = jnp.where(size > nearest * bins, nearest + 1, nearest)
-        if options.sampling_ratio:
-            samples = lax.optimization_barrier(jnp.full_like(size, options.sampling_ratio))
+        bin_size = _divide(size, bins)
+        nearest = jnp.round(bin_size)  # On accelerators the quotient is inexact, so its ceiling could be off by one.
+        adaptive = jnp.where(size > nearest * bins, nearest + 1, nearest)
+        samples = jnp.full_like(size, options.sampling_ratio) if options.sampling_ratio else adaptive
 
-        bin_start = start + _unfused(jnp.arange(bins, dtype=boxes.dtype)[None, :, None] * bin_size)
-        skipped, left = jnp.zeros_like(size), samples
+        bin_start = start + _unfused(jnp.arange(bins, dtype=boxes.dtype)[None] * bin_size)
+        skipped, left = jnp.zeros_like(bin_start), samples
         if not options.sampling_ratio:  # Such samples are more than half a cell apart.
             step = bin_size / samples
             skipped = jnp.maximum(jnp.floor((-1 - bin_start) / step) - 2, 0)
@@ -125,22 +143,21 @@ _most.def_vmap(lambda size, is_mapped, x: (_most(x), False))
 
 
 def _fold(step: Callable[..., jax.Array], state: jax.Array, axes: Sequence[_Axis], options: Options) -> jax.Array:
-    """Calls step(state, positions, weights) for all taps, a few for each bin at a time: (boxes, h, k, w, k)."""
-    count = 1 if options.sampling_ratio else _SAMPLES_AT_ONCE
-    rows, columns = (jnp.ceil(_most(axis.left) / count).astype(jnp.int32) for axis in axes)
+    """Calls step(state, bins, taps) until all samples are done, with the bins of the samples on each axis, if adaptive,
+    and four taps of indices and weights, each (boxes, rows, columns)."""
+    is_adaptive = not options.sampling_ratio
 
     def visit(row: jax.Array, column: jax.Array, state: jax.Array) -> jax.Array:
-        for (y, down), (x, across) in itertools.product(
-            axes[0].taps(row * count, count), axes[1].taps(column * count, count)
-        ):
-            positions = y[..., None, None] + x[:, None, None]
-            state = step(state, positions, down[..., None, None] * across[:, None, None])
-        return state
+        (rows, down), (columns, across) = axes[0].samples_at(row, is_adaptive), axes[1].samples_at(column, is_adaptive)
+        taps = [(y[..., None] + x[:, None], u[..., None] * v[:, None]) for y, u in down for x, v in across]
+        return step(state, (rows, columns) if is_adaptive else (), taps)
 
     def visit_row(row: jax.Array, state: jax.Array) -> jax.Array:
-        return lax.fori_loop(jnp.int32(0), columns, functools.partial(visit, row), state)
+        return lax.fori_loop(jnp.int32(0), axes[1].steps(is_adaptive), functools.partial(visit, row), state)
 
-    return lax.fori_loop(jnp.int32(0), rows, visit_row, state)
+    if 0 in state.shape or 0 in options.bins:
+        return state
+    return lax.fori_loop(jnp.int32(0), axes[0].steps(is_adaptive), visit_row, state)
 
 
 def _one_by_one(arrays: Any) -> Any:
@@ -153,8 +170,13 @@ def _weighted(values: jax.Array, weights: jax.Array) -> jax.Array:
 
 
 def _pool(table: jax.Array, axes: Sequence[_Axis], options: Options) -> jax.Array:
-    def step(sums: jax.Array, positions: jax.Array, weights: jax.Array) -> jax.Array:
-        return sums + _weighted(table.at[positions].get(mode="clip"), weights).sum((2, 4))
+    def step(sums: jax.Array, bins: Sequence[jax.Array], taps: Any) -> jax.Array:
+        samples: Any = sum(_weighted(table.at[indices].get(mode="clip"), weights) for indices, weights in taps)
+        # Each turn sums the first axis of samples into a last axis of bins. A scatter would add in no fixed order.
+        for own, count in zip(bins, options.bins, strict=False):
+            is_own = own[:, None] == jnp.arange(count, dtype=own.dtype)[None]
+            samples = jnp.where(is_own[None, :, None, :, None], samples[..., None, :], 0).sum(1)
+        return sums + samples
 
     def pool(axes: Sequence[_Axis]) -> jax.Array:
         zeros = jnp.zeros((axes[0].left.shape[0], *options.bins, table.shape[1]), axes[0].left.dtype)
@@ -165,8 +187,11 @@ def _pool(table: jax.Array, axes: Sequence[_Axis], options: Options) -> jax.Arra
 
 def _spread(pooled: jax.Array, axes: Sequence[_Axis], cells: Any, options: Options) -> jax.Array:
     def spread(table: jax.Array, boxes: Any) -> tuple[jax.Array, None]:
-        def step(table: jax.Array, positions: jax.Array, weights: jax.Array) -> jax.Array:
-            return table.at[positions].add(_weighted(boxes[0][:, :, None, :, None], weights), mode="drop")
+        def step(table: jax.Array, bins: Sequence[jax.Array], taps: Any) -> jax.Array:
+            samples = boxes[0][:, bins[0]][:, :, bins[1]] if bins else boxes[0]
+            for indices, weights in taps:
+                table = table.at[indices].add(_weighted(samples, weights), mode="drop")
+            return table
 
         return _fold(step, table, boxes[1], options), None
 

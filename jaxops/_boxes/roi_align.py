@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxops import _arguments, _primitive
@@ -115,7 +116,8 @@ def _least_areas(scales: tuple[float, ...], canonical_size: float, canonical_lev
     """The rule for levels, solved for the area, so that no device's logarithm decides it."""
     if not all(math.isclose(a, 2 * b, rel_tol=1e-6) for a, b in itertools.pairwise(scales)):
         raise ValueError(f"each of spatial_scales must be half the one before, got {scales}")
-    return tuple((canonical_size * 2 ** (-math.log2(scale) - canonical_level - 1e-6)) ** 2 for scale in scales)
+    with np.errstate(over="ignore"):
+        return tuple(((canonical_size * np.exp2(-np.log2(scales) - canonical_level - 1e-6)) ** 2).tolist())
 
 
 def _align(
@@ -135,7 +137,7 @@ def _align(
     )
     boxes = geometry.checked("boxes", boxes, "(..., R, 4)")
     if valid is not None:
-        valid = _arguments.per_box("valid", valid, "bools", boxes.shape[:-1])
+        valid = _arguments.array("valid", valid, "bools")
     sampling_ratio = max(_arguments.integer("sampling_ratio", sampling_ratio), 0)
     if sampling_ratio > _MAX_SAMPLING_RATIO:
         raise ValueError(f"sampling_ratio must be at most {_MAX_SAMPLING_RATIO}, got {sampling_ratio}")
@@ -174,7 +176,10 @@ def _roi_align(
     levels = [x if len(dtypes) == 1 else x.astype(_arguments.compute_dtype(*dtypes)) for x in levels]
     boxes = lax.stop_gradient(boxes.astype(_arguments.compute_dtype(*dtypes)))
     if valid is not None:
-        boxes = jnp.where(_arguments.with_rank(valid[..., None], boxes.ndim), boxes, jnp.nan)
+        batch = lax.broadcast_shapes(levels[0].shape[:-3], boxes.shape[:-2])
+        _arguments.per_box("valid", valid, "bools", (*batch, boxes.shape[-2]))
+        inverted, rank = jnp.array([1, 1, 0, 0], boxes.dtype), max(boxes.ndim, valid.ndim + 1)
+        boxes = jnp.where(*(_arguments.with_rank(x, rank) for x in (valid[..., None], boxes, inverted)))
 
     def lookup(levels: Sequence[jax.Array], boxes: jax.Array, batch_rank: int) -> jax.Array:
         count = math.prod(boxes.shape[batch_rank:-1])

@@ -87,7 +87,8 @@ def select(
     kept_boxes, kept_scores = _gather(boxes, scores, kept, options)
     if options.soft:
         decayed, original = results[5], found.scores.astype(results[5].dtype)
-        decay = jnp.where(decayed == original, 1, decayed / original)  # Padding and infinite scores have no quotient.
+        is_lower = decayed < original  # Padding and infinite scores have no quotient.
+        decay = jnp.where(is_lower, decayed, 1) / jnp.where(is_lower, original, 1)
         kept_scores = (kept_scores.astype(decay.dtype) * decay).astype(scores.dtype)
         found = dataclasses.replace(found, scores=decayed.astype(scores.dtype))
     return dataclasses.replace(found, boxes=_prefer(found.boxes, kept_boxes), scores=_prefer(found.scores, kept_scores))

@@ -35,10 +35,7 @@ def slice_matrix(
     if not (isinstance(size, tuple | list) or np.ndim(size) == 1) or len(size) != 2:
         raise ValueError(f"size must be (rows, columns), got {size!r}")
     size = tuple(_arguments.size("size", side) for side in size)
-    if isinstance(start, tuple) and len(start) == 2 and any(getattr(item, "ndim", 0) for item in start):
-        raise ValueError(
-            "start must not be a pair of arrays. For several windows, pass jnp.stack([rows, columns], -1)."
-        )
+    _arguments.check_is_no_pair_of_arrays("start", start, "[rows, columns]")
     start = _arguments.integers("start", start)
     if start.shape[-1:] != (2,):
         raise ValueError(f"start must be (row, column) or have shape (..., 2), got shape {start.shape}")

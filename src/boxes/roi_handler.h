@@ -22,7 +22,7 @@ XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(jaxops::RoiOptions, StructMember<Span<cons
 namespace jaxops {
 
 // Operands: the levels, or for the adjoint the bins; then boxes, as (..., *queries, 4). Results: the other of those two;
-// then scratch, on CUDA.
+// then on CUDA, optionally, scratch for sorting the bins.
 inline auto bind_roi_align() { return ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs<RoiOptions>(); }
 
 inline RoiProblem unpack_roi_align(const Buffers& buffers, const RoiOptions& options) {

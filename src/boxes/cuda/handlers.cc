@@ -27,8 +27,8 @@ static ffi::Error handle_roi_align(ffi::RemainingArgs operands, ffi::RemainingRe
     const RoiProblem problem = unpack_roi_align(buffers, options);
     if (problem.items == 0 || problem.channels == 0 || (!problem.adjoint && problem.bins_per_item() == 0)) return;
     if (problem.adjoint && suits_tiles(problem)) return gather_tiles(problem, stream);
-    if (!problem.adjoint && suits_lists(problem)) return pool_from_lists(problem, scratch(buffers.result(1)), stream);
-    align_directly(problem, stream);
+    if (problem.adjoint || !suits_lists(problem)) return align_directly(problem, stream);
+    pool_from_lists(problem, results.size() > 1 ? scratch(buffers.result(1)) : Scratch{}, stream);
   });
 }
 

@@ -1,12 +1,12 @@
-// RoI align for whole packs of channels last. A block lists its bins' taps once, in shared memory, and then only reads
+// RoI align for many channels last. A block lists its bins' taps once, in shared memory, and then only reads
 // and adds.
 #include "boxes/cuda/kernels.h"
-#include "boxes/cuda/knob.h"
 #include "boxes/cuda/roi_order.cuh"
 
 namespace jaxops::cuda {
 namespace {
 
+constexpr int kThreads = 128, kSharedBytes = 32 * 1024;
 constexpr int kPackBytes = 16, kMaxLanes = 8;  // So that a bin's threads read a cache line at once.
 
 using Run = Pack<Tap<float>, kTapsAtOnce>;
@@ -19,10 +19,10 @@ struct alignas(16) ListedBin {
   int32_t index;
 };
 
-// What a thread holds of a bin: kPacks packs of channels, a cache line apart.
-template <class Pixel, int kPacks>
+// What a thread holds of a bin: kPacks packs of kWidth channels, with the other lanes' between them.
+template <class Pixel, int kWidth, int kPacks>
 struct Sums {
-  static constexpr int kWidth = kPackBytes / sizeof(Pixel), kSpacing = kMaxLanes * kWidth;
+  static constexpr int kSpacing = kMaxLanes * kWidth;
   using Pixels = Pack<Pixel, kWidth>;
 
   Pack<float, kWidth> packs[kPacks] = {};
@@ -70,8 +70,8 @@ __device__ void list_axis(const RoiProblem& problem, Bin bin, bool is_x, ListedB
 }
 
 // For a bin with too many taps to list.
-template <class Pixel, int kPacks>
-__device__ void add_unlisted(const RoiProblem& problem, Bin bin, const Pixel* map, Sums<Pixel, kPacks>& sums) {
+template <class Pixel, int kWidth, int kPacks>
+__device__ void add_unlisted(const RoiProblem& problem, Bin bin, const Pixel* map, Sums<Pixel, kWidth, kPacks>& sums) {
   const auto roi = Roi<float>::of(problem, problem.boxes_of<float>(batch_item())[bin.box]);
   for (Taps<float> down(roi.axis(problem, false), bin.row); !down.done();) {
     Tap<float> row = down.next();
@@ -82,18 +82,18 @@ __device__ void add_unlisted(const RoiProblem& problem, Bin bin, const Pixel* ma
   }
 }
 
-template <class Pixel, int kPacks, int kRegisters>
-__global__ void __maxnreg__(kRegisters)
+template <class Pixel, int kWidth, int kPacks>
+__global__ void __launch_bounds__(kThreads, kPacks > 1 ? 4 : 8)
     listed_kernel(const __grid_constant__ RoiProblem problem, const __grid_constant__ BinBlocks blocks, int32_t capacity,
                   TeamArray<int32_t> order) {
-  using Own = Sums<Pixel, kPacks>;
+  using Own = Sums<Pixel, kWidth, kPacks>;
   extern __shared__ uint4 memory[];
   auto* listed = reinterpret_cast<ListedBin<Pixel>*>(memory);
   auto* taps = reinterpret_cast<Tap<float>*>(listed + blocks.bins);
   if (batch_item() >= problem.items) return;
   const int32_t first = blocks.first_bin(), count = lesser(blocks.bins, problem.bins_per_item() - first);
 
-  for (int i = threadIdx.x; i < 2 * count; i += blockDim.x) {
+  for (int i = threadIdx.x; i < 2 * count; i += kThreads) {
     const int32_t index = order.first ? order[first + i / 2] : first + i / 2;
     ListedBin<Pixel>& bin = listed[i / 2];
     list_axis(problem, blocks.index.split(problem, index), i % 2, bin, taps + i * capacity, capacity);
@@ -103,12 +103,12 @@ __global__ void __maxnreg__(kRegisters)
 
   const int32_t end = lesser<int32_t>(blocks.first_channel() + blocks.channels, problem.channels);
   auto for_each_share = [&](bool are_listed, auto add) {
-    for (int i = blocks.group(); i < count; i += blockDim.x >> blocks.lane_bits) {
+    for (int i = blocks.group(); i < count; i += kThreads >> blocks.lane_bits) {
       const ListedBin<Pixel> bin = listed[i];
       if ((greater(bin.counts[0], bin.counts[1]) <= capacity) != are_listed) continue;
       JAXOPS_ROLLED
-      for (int32_t channel = blocks.first_channel() + blocks.lane() * Own::kWidth; channel < end;
-           channel += Own::kWidth * kPacks << blocks.lane_bits) {
+      for (int32_t channel = blocks.first_channel() + blocks.lane() * kWidth; channel < end;
+           channel += kWidth * kPacks << blocks.lane_bits) {
         Own sums;
         add(sums, bin, bin.map + channel, taps + 2 * i * capacity);
         sums.store(bin.pooled + channel);
@@ -136,19 +136,28 @@ int32_t tap_capacity(const RoiProblem& problem) {
     const RoiLevel& level = problem.levels[i];
     most = std::max({most, level.height / problem.rows + 3, level.width / problem.columns + 3});
   }
-  return round_up(lesser(most, 128), kTapsAtOnce);
+  return round_up(lesser(most, 120), kTapsAtOnce);
 }
 
-template <class Pixel, int kPacks, int kRegisters>
+// Reads from the shared cache set the pace. Sorting saves half of them where boxes pile up and are so large that their
+// own bins share no cells, which a pyramid's are not.
+bool is_worth_ordering(const RoiProblem& problem) {
+  const int64_t bins = problem.bins_per_item(), cells = problem.levels[0].cells();
+  return problem.level_count == 1 && cells >= 256 * int64_t{problem.bins_per_box()} && 2 * bins >= cells &&
+         bins * problem.channels * size_of(problem.type) >= 32 << 20 && problem.items <= multiprocessors();
+}
+
+template <class Pixel, int kWidth, int kPacks>
 void launch(const RoiProblem& problem, Scratch scratch, cudaStream_t stream) {
-  constexpr int kEach = Sums<Pixel, kPacks>::kWidth * kPacks;
-  const auto order = knob("ORDER", 0) ? order_bins(problem, scratch, stream) : TeamArray<int32_t>{};
-  const int lanes = lanes_for(problem.channels, kEach, kPacks == 1 ? knob("LANES", kMaxLanes) : kMaxLanes), capacity = tap_capacity(problem);
+  constexpr int kEach = kWidth * kPacks;
+  const auto order = scratch.data && is_worth_ordering(problem) ? order_bins(problem, scratch, stream) : TeamArray<int32_t>{};
+  const int lanes = lanes_for(problem.channels, kEach, kMaxLanes), capacity = tap_capacity(problem);
   const int bytes_per_bin = sizeof(ListedBin<Pixel>) + 2 * capacity * sizeof(Tap<float>);
-  const int threads = knob("THREADS", 128);
-  const int bins = lesser(threads / lanes * knob("TURNS", 2), 48 * 1024 / bytes_per_bin);
-  const BinBlocks blocks(problem, lanes, bins, greater(lanes * kEach, knob("ROUND", 128)));
-  listed_kernel<Pixel, kPacks, kRegisters><<<blocks.grid(problem), threads, bins * bytes_per_bin, stream>>>(problem, blocks, capacity, order);
+  // Several bins for each thread keep more threads busy listing, but adaptive bins are too unequal for that.
+  const int turns = kPacks == 1 || !problem.sampling_ratio ? 1 : order.first ? 4 : 2;
+  const int bins = lesser(kThreads / lanes * turns, kSharedBytes / bytes_per_bin);
+  const BinBlocks blocks(problem, lanes, bins, greater(lanes * kEach, 64));
+  listed_kernel<Pixel, kWidth, kPacks><<<blocks.grid(problem), kThreads, bins * bytes_per_bin, stream>>>(problem, blocks, capacity, order);
   check(cudaGetLastError());
 }
 
@@ -156,15 +165,15 @@ void launch(const RoiProblem& problem, Scratch scratch, cudaStream_t stream) {
 
 bool suits_lists(const RoiProblem& problem) {
   return !problem.channels_first && problem.type != PixelType::kFloat64 &&
-         problem.channels * size_of(problem.type) % kPackBytes == 0 && knob("LIST", 1);
+         (problem.channels >= kMaxLanes || problem.channels * size_of(problem.type) == kPackBytes);
 }
 
 void pool_from_lists(const RoiProblem& problem, Scratch scratch, cudaStream_t stream) {
   visit_float<float>(problem.type, [&]<class Pixel>(Pixel) {
-    const int packs = knob("PACKS", 4);
-    if (packs == 1 || problem.channels * sizeof(Pixel) % (packs * kMaxLanes * kPackBytes)) return launch<Pixel, 1, 48>(problem, scratch, stream);
-    if (packs == 2) return launch<Pixel, 2, 64>(problem, scratch, stream);
-    launch<Pixel, 4, 128>(problem, scratch, stream);
+    constexpr int kWidth = kPackBytes / sizeof(Pixel);
+    if (problem.channels % kWidth) return launch<Pixel, 1, 1>(problem, scratch, stream);
+    if (problem.channels % (4 * kMaxLanes * kWidth)) return launch<Pixel, kWidth, 1>(problem, scratch, stream);
+    launch<Pixel, kWidth, 4>(problem, scratch, stream);
   });
 }
 

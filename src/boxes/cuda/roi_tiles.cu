@@ -6,6 +6,7 @@
 #include "boxes/cuda/knob.h"
 #include "boxes/cuda/roi_tables.cuh"
 #include "common/ratio.h"
+#include "common/visit.h"
 
 namespace jaxops::cuda {
 namespace {
@@ -15,7 +16,7 @@ constexpr int kPatchCells = kPatchSide * kPatchSide;
 constexpr int kWidth = 4, kPacks = 2, kPackChannels = kWidth * kWarpSize, kBlockChannels = kPacks * kPackChannels;
 constexpr int kBoxesPerThread = 4, kBoxesPerSearch = kBoxesPerThread * kThreads;
 constexpr int kTermsAtOnce = 2;
-constexpr int kCrowd = kThreads;  // All warps share a patch with more terms, as where many small boxes coincide.
+constexpr int kCrowd = 2 * kThreads;  // All warps share a patch with more terms, as where boxes of padding coincide.
 
 struct Tiling {
   int32_t first_tiles[RoiProblem::kMaxLevels + 1];  // The last level goes first, as its tiles tend to have most work.
@@ -60,19 +61,31 @@ template <class Pixel>
 struct Bins {
   const Pixel* first;
   uint32_t bytes;  // From one to the next.
-  int32_t per_row, packs;
+  int32_t per_row;
+  int32_t channels;  // From the block's first on.
+
+  __device__ bool has(int pack) const { return pack * kPackChannels + lane() * kWidth < channels; }
+
+  // The lanes take a cache line each.
+  __device__ void prefetch(const Term* list, int count) const {
+    constexpr int kPerLine = 128 / sizeof(Pixel), kLines = kBlockChannels / kPerLine;
+    const int channel = lane() % kLines * kPerLine;
+    for (int i = lane() / kLines; i < count && channel < channels; i += kWarpSize / kLines) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(offset_by(first - lane() * kWidth + channel, list[i].bin, bytes)));
+    }
+  }
 };
 
 // A lane's channels of a patch.
 struct Sums {
+  static constexpr int kCount = kPatchCells * kPacks * kWidth;
+
   Pack<float, kWidth> cells[kPatchCells][kPacks];
 
-  __device__ void add(const Sums& other) {
-    for (int cell = 0; cell < kPatchCells; ++cell) {
-      for (int p = 0; p < kPacks; ++p) {
-        for (int c = 0; c < kWidth; ++c) cells[cell][p][c] += other.cells[cell][p][c];
-      }
-    }
+  template <class Visit>
+  __device__ void for_each(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) visit(cells[i / (kPacks * kWidth)][i / kWidth % kPacks][i % kWidth], i);
   }
 
   // Adds 32 terms from `first` on, which it lists in the warp's `list`.
@@ -82,14 +95,16 @@ struct Sums {
     __syncwarp();
     list[lane()] = terms.at(first + lane(), bins.per_row);
     __syncwarp();
-    const int count = bins.packs > 0 ? lesser(terms.count() - first, kWarpSize) : 0;
+    const int count = lesser(terms.count() - first, kWarpSize);
+    if (terms.count() > 2 * kTermsAtOnce) bins.prefetch(list, count);
+    if (!bins.has(0)) return;
     JAXOPS_ROLLED
     for (int done = 0; done < count; done += kTermsAtOnce) {
       Pixels loaded[kTermsAtOnce][kPacks];
 #pragma unroll
       for (int i = 0; i < kTermsAtOnce; ++i) {
         const Pixel* bin = offset_by(bins.first, list[done + i].bin, bins.bytes);
-        for (int p = 0; p < kPacks; ++p) loaded[i][p] = p == 0 || p < bins.packs ? Pixels::load(bin + p * kPackChannels) : Pixels{};
+        for (int p = 0; p < kPacks; ++p) loaded[i][p] = p == 0 || bins.has(p) ? Pixels::load(bin + p * kPackChannels) : Pixels{};
       }
 #pragma unroll
       for (int i = 0; i < kTermsAtOnce; ++i) {
@@ -115,26 +130,42 @@ struct Sums {
       if (y >= level.height || x >= level.width) continue;
 #pragma unroll
       for (int p = 0; p < kPacks; ++p) {
-        if (p < bins.packs) from_reals<Pixel>(cells[cell][p]).store(offset_by(map, y * level.width + x, bins.bytes) + p * kPackChannels);
+        if (bins.has(p)) from_reals<Pixel>(cells[cell][p]).store(offset_by(map, y * level.width + x, bins.bytes) + p * kPackChannels);
       }
     }
   }
 };
 
-// The whole block sums one patch's terms into `totals`, for each lane. Out of line, to spare the common case's registers.
-template <class Pixel>
-__device__ __noinline__ void sum_together(const Tables& tables, int entries, int patch, Term* list, Bins<Pixel> bins, Sums* totals) {
-  const Terms terms(tables, entries, patch);
-  Sums sums{};
-  for (int first = warp() * kWarpSize; first < terms.count(); first += kThreads) sums.add(terms, first, list, bins);
-  JAXOPS_ROLLED
-  for (int turn = 0; turn < kWarps; ++turn) {
-    __syncthreads();
-    if (turn != warp()) continue;
-    if (turn > 0) sums.add(totals[lane()]);
-    totals[lane()] = sums;
+// Adds the terms of the tables' panels. Each warp first does its own patch, and then helps with the crowded ones.
+template <bool kShare, class Pixel>
+__device__ void add_panels(const Tables& tables, int entries, const Bins<Pixel>& bins, Sums& sums) {
+  __shared__ Term lists[kWarps][kWarpSize];
+  __shared__ float totals[Sums::kCount][kWarpSize];
+  __shared__ bool is_crowded[kWarps];
+  volatile float own[Sums::kCount];  // In memory, as there are no registers for two patches.
+
+  uint32_t crowded = 0;
+  for (int patch = warp(), step = kWarpSize;; patch = __ffs(crowded) - 1, crowded &= crowded - 1, step = kThreads) {
+    const bool helps = step == kThreads;
+    const Terms terms(tables, entries, patch);
+    const bool waits = kShare && !helps && terms.count() > kCrowd;
+    if (helps) sums.for_each([&](float& sum, int i) { own[i] = sum, sum = 0; });
+    for (int term = helps ? warp() * kWarpSize : 0; term < terms.count() && !waits; term += step) sums.add(terms, term, lists[warp()], bins);
+
+    if (helps) {
+      JAXOPS_ROLLED
+      for (int turn = 0; turn < kWarps; ++turn) {
+        __syncthreads();
+        if (turn == warp()) sums.for_each([&](float sum, int i) { totals[i][lane()] = turn ? totals[i][lane()] + sum : sum; });
+      }
+      __syncthreads();
+      sums.for_each([&](float& sum, int i) { sum = own[i] + (patch == warp() ? totals[i][lane()] : 0); });
+    } else {
+      if (lane() == 0) is_crowded[warp()] = waits;
+      if (__syncthreads_or(waits) && kShare) crowded = __ballot_sync(kAllLanes, lane() < kWarps && is_crowded[lane()]);
+    }
+    if (!crowded) return;
   }
-  __syncthreads();
 }
 
 // Lists the boxes that may add to the tile, and returns their count.
@@ -159,13 +190,11 @@ __global__ void __launch_bounds__(kThreads, 3)
     tile_kernel(const __grid_constant__ RoiProblem problem, const __grid_constant__ Tiling tiling) {
   __shared__ uint16_t found[kBoxesPerSearch];
   __shared__ Tables tables;
-  __shared__ Term lists[kWarps][kWarpSize];
-  __shared__ Sums totals[kWarpSize];
   if (batch_item() >= problem.items) return;
   const Tile tile = tiling.tile(problem);
   const int32_t channel = tiling.first_channel() + lane() * kWidth;
   const Bins<Pixel> bins{problem.bins<Pixel>(batch_item(), 0) + channel, static_cast<uint32_t>(problem.channels * sizeof(Pixel)),
-                         problem.columns, ceil_div<int32_t>(problem.channels - channel, kPackChannels)};
+                         problem.columns, static_cast<int32_t>(problem.channels - tiling.first_channel())};
   const Box<float>* boxes = problem.boxes_of<float>(batch_item());
 
   Sums sums{};
@@ -180,17 +209,7 @@ __global__ void __launch_bounds__(kThreads, 3)
         tables.fill(problem, tile, boxes, panel, entry, entry < entries);
       }
       __syncthreads();
-
-      const Terms terms(tables, entries, warp());
-      const bool is_crowded = kShare && terms.count() > kCrowd;
-      for (int term = 0; term < terms.count() && !is_crowded; term += kWarpSize) sums.add(terms, term, lists[warp()], bins);
-      if (!__syncthreads_or(is_crowded) || !kShare) continue;
-      JAXOPS_ROLLED
-      for (int patch = 0; patch < kWarps; ++patch) {
-        if (!__syncthreads_or(is_crowded && patch == warp())) continue;
-        sum_together(tables, entries, patch, lists[warp()], bins, totals);
-        if (patch == warp()) sums.add(totals[lane()]);
-      }
+      add_panels<kShare>(tables, entries, bins, sums);
     }
   }
   sums.store(problem, tile, problem.features<Pixel>(tile.level, batch_item()) + channel, bins);
@@ -212,8 +231,7 @@ void gather_tiles(const RoiProblem& problem, cudaStream_t stream) {
   const Tiling tiling(problem);
   if (tiling.blocks() == 0) return;
   visit_float<float>(problem.type, [&]<class Pixel>(Pixel) {
-    if (knob("V", 1)) tile_kernel<Pixel, true><<<batch_grid(tiling.blocks(), problem.items), kThreads, 0, stream>>>(problem, tiling);
-    else tile_kernel<Pixel, false><<<batch_grid(tiling.blocks(), problem.items), kThreads, 0, stream>>>(problem, tiling);
+    visit_constant<0, 1>(knob("V", 1), [&](auto v) { tile_kernel<Pixel, v><<<batch_grid(tiling.blocks(), problem.items), kThreads, 0, stream>>>(problem, tiling); });
   });
   check(cudaGetLastError());
 }
