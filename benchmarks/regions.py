@@ -27,7 +27,8 @@ def _contenders(job: Job, device: jax.Device) -> Iterator[Contender]:
         yield ours("eager", call, inputs, job.answer)
     if job.images > 1:
         yield ours("vmap", job.program(jax.vmap(call)), inputs, job.answer)
-    if device.platform != "cpu" and not job.gradient and job.images == 1:
+    # Inside the program, XLA would drop the transposition of a result that nothing reads.
+    if device.platform != "cpu" and not (job.gradient or job.channels_first) and job.images == 1:
         yield in_program("in a program", call, inputs, job.answer)
     yield from peers(job, device, inputs)
 

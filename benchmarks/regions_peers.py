@@ -120,7 +120,9 @@ def _torchvision(job: Job, device: str) -> Contender:
     from torchvision import ops
 
     arrays = [x if job.channels_first else np.moveaxis(x, -1, 1) for x in job.levels]
-    levels = [torch.tensor(np.ascontiguousarray(x, np.float32), device=device).requires_grad_(job.gradient) for x in arrays]
+    levels = [
+        torch.tensor(np.ascontiguousarray(x, np.float32), device=device).requires_grad_(job.gradient) for x in arrays
+    ]
     boxes = list(torch.tensor(job.boxes, device=device))
     rois = torch.cat([torch.cat([torch.full_like(x[:, :1], i), x], 1) for i, x in enumerate(boxes)])
     pyramid = ops.MultiScaleRoIAlign([str(i) for i in range(len(levels))], job.bins, job.ratio)

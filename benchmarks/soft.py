@@ -25,7 +25,10 @@ def _plain_jax(max_output: int, boxes: jax.Array, scores: jax.Array) -> tuple[ja
         width, height = (jnp.minimum(high, high[i]) - jnp.maximum(low, low[i]) for low, high in ((x1, x2), (y1, y2)))
         common = jnp.maximum(width, 0) * jnp.maximum(height, 0)
         decayed = scores * jnp.exp(-((common / (areas + areas[i] - common)) ** 2) / _SIGMA)
-        return jnp.where(jnp.arange(len(scores)) == i, 0, decayed), (jnp.where(scores[i] > _THRESHOLD, i, -1), scores[i])
+        return jnp.where(jnp.arange(len(scores)) == i, 0, decayed), (
+            jnp.where(scores[i] > _THRESHOLD, i, -1),
+            scores[i],
+        )
 
     return jax.lax.scan(keep_best, scores, length=max_output)[1]
 

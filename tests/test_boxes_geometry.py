@@ -53,7 +53,9 @@ def test_clip():
     ],
 )
 def test_iou(kind, expected):
-    np.testing.assert_allclose(jaxops.box_iou([[0, 0, 2, 2]], [[1, 1, 3, 5], [0, 0, 2, 2]], kind=kind), [[expected, 1]], 1e-6)
+    np.testing.assert_allclose(
+        jaxops.box_iou([[0, 0, 2, 2]], [[1, 1, 3, 5], [0, 0, 2, 2]], kind=kind), [[expected, 1]], 1e-6
+    )
     each = [[jaxops.box_iou(a, b, kind=kind) for a, b in zip(row, BOXES[0, :, :2], strict=True)] for row in BOXES]
     np.testing.assert_allclose(jaxops.box_iou(BOXES, BOXES[0, :, :2], kind=kind), each, atol=1e-6)
     assert jaxops.box_iou(BOXES[..., :0, :], BOXES, kind=kind).shape == (2, 3, 0, 4)
@@ -81,7 +83,9 @@ def test_coding():
     deltas = jaxops.box_encode([2, 0, 10, 2], [0, 0, 4, 4], weights=(10, 10, 5, 5))
     np.testing.assert_allclose(deltas, [10, -2.5, 5 * math.log(2), -5 * math.log(2)], 1e-6)
     anchors, weights = BOXES[0, 0], np.float32([10, 8, 5, 4])
-    back = jax.jit(lambda w: jaxops.box_decode(jaxops.box_encode(BOXES, anchors, weights=w), anchors, weights=w))(weights)
+    back = jax.jit(lambda w: jaxops.box_decode(jaxops.box_encode(BOXES, anchors, weights=w), anchors, weights=w))(
+        weights
+    )
     np.testing.assert_allclose(back, BOXES, atol=2e-3)
     np.testing.assert_allclose(jaxops.box_decode([0, 0, 1e30, np.inf], [-8, -8, 8, 8]), [-500, -500, 500, 500], 1e-6)
     assert jaxops.box_decode([0, 0, 9, 9], [0, 0, 2, 2], max_log_scale=0).tolist() == [0, 0, 2, 2]

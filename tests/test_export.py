@@ -112,7 +112,9 @@ def region_steps(fine, coarse, boxes, **options):
 
     def loss(fine, coarse):
         parts = (
-            jaxops.multiscale_roi_align([fine, coarse], boxes, 2, spatial_scales=(1 / 32, 1 / 64), canonical_level=6, **options),
+            jaxops.multiscale_roi_align(
+                [fine, coarse], boxes, 2, spatial_scales=(1 / 32, 1 / 64), canonical_level=6, **options
+            ),
             jaxops.roi_align(fine, boxes, 3, spatial_scale=0.01, sampling_ratio=2, channel_axis=1, **options),
         )
         return sum((part**2).sum() for part in parts) / 1000, parts

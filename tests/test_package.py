@@ -70,7 +70,9 @@ def test_linear_model_example(tmp_path):
     assert float(re.search(r"held-out rows: ([\d.]+)%", result.stdout)[1]) > 85
 
 
-@pytest.mark.parametrize("case", ["scattered 507", "333x499", "max 3x3/2, 109x73x37", "3x301x203", "clustered 300, 100", "7x7, 8 channels"])
+@pytest.mark.parametrize(
+    "case", ["scattered 507", "333x499", "max 3x3/2, 109x73x37", "3x301x203", "clustered 300, 100", "7x7, 8 channels"]
+)
 def test_benchmark_command(case, tmp_path):
     result = python(ROOT / "benchmarks/run.py", case, "--seconds=0", cwd=tmp_path)
     assert result.returncode == 0, result.stderr

@@ -69,7 +69,9 @@ def test_padding_makes_no_nan_for_jax_to_report():
 @pytest.mark.parametrize("ratio", [0, 2])
 @pytest.mark.parametrize("aligned", [False, True])
 def test_faulty_boxes_give_zeros_and_no_gradient(aligned, ratio, channels, implementation):
-    boxes = [[0, 0, 2, 2]] + [np.where(np.arange(4) == i, x, [0, 0, 2, 2]) for i in range(4) for x in (np.nan, np.inf, -np.inf)]
+    boxes = [[0, 0, 2, 2]] + [
+        np.where(np.arange(4) == i, x, [0, 0, 2, 2]) for i in range(4) for x in (np.nan, np.inf, -np.inf)
+    ]
     boxes += [[2, 0, 1.9, 2], [0, 2, 2, 0], [3, 3, 0, 0], [np.inf] * 4, [-3e38, 0, 3e38, 2], [150, 150, 160, 160]]
     options = {"valid": np.arange(len(boxes)) > 0, "sampling_ratio": ratio, "aligned": aligned}
     features = np.full((33, 140, channels), np.nan, np.float32)

@@ -96,7 +96,9 @@ def test_proposals_of_a_two_stage_detector(implementation):
     rng, count = np.random.default_rng(0), 100
     levels, sizes = pyramid(rng, 3, 4), np.array([[640, 768], [480, 700], [90, 130]])
     centres = [(np.indices((int(768 * s), int(640 * s)))[:, ::4, ::4].reshape(2, -1).T + 0.5) / s for s in SCALES]
-    anchors = np.float32(np.concatenate([np.hstack([c - 8 / s, c + 8 / s]) for c, s in zip(centres, SCALES, strict=True)]))
+    anchors = np.float32(
+        np.concatenate([np.hstack([c - 8 / s, c + 8 / s]) for c, s in zip(centres, SCALES, strict=True)])
+    )
     level_of = np.repeat(np.arange(4, dtype=np.int32), [len(c) for c in centres])
     deltas = rng.normal(0, 0.3, (3, *anchors.shape)).astype(np.float32)
     scores = (rng.normal(size=deltas.shape[:2]) + level_of).astype(np.float32)
@@ -110,7 +112,9 @@ def test_proposals_of_a_two_stage_detector(implementation):
             boxes, scores, 0.4, classes=level_of, valid=is_large, max_output=count, implementation=implementation
         )
         options = {"sampling_ratio": 2, "aligned": False, "channel_axis": 0, "implementation": implementation}
-        return found, jaxops.multiscale_roi_align(levels, found.boxes, 7, spatial_scales=SCALES, valid=found.valid, **options)
+        return found, jaxops.multiscale_roi_align(
+            levels, found.boxes, 7, spatial_scales=SCALES, valid=found.valid, **options
+        )
 
     found, pooled = propose(levels, deltas, scores, sizes)
     assert found.count.min() < count == found.count.max()
@@ -118,7 +122,9 @@ def test_proposals_of_a_two_stage_detector(implementation):
         boxes = BoxCoder((1, 1, 1, 1)).decode_single(torch.tensor(deltas[i]), torch.tensor(anchors))
         boxes = ops.clip_boxes_to_image(boxes, sizes[i].tolist())
         rows = ops.remove_small_boxes(boxes, 1)
-        rows = rows[ops.batched_nms(boxes[rows], torch.tensor(scores[i])[rows], torch.tensor(level_of)[rows], 0.4)][:count]
+        rows = rows[ops.batched_nms(boxes[rows], torch.tensor(scores[i])[rows], torch.tensor(level_of)[rows], 0.4)][
+            :count
+        ]
         expected = pool_with_torchvision([torch.tensor(x[i : i + 1]) for x in levels], [boxes[rows]])
         assert found.indices[i, :kept].tolist() == rows.tolist()
         np.testing.assert_allclose(pooled[i, :kept], expected.numpy(), atol=2e-4)

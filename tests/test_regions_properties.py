@@ -24,7 +24,17 @@ def random_boxes(rng, count, extent):
 
 
 def check(
-    rng, implementation, sides, channels, count, bins, ratio=0, aligned=True, first=False, dtype="float32", level_count=1
+    rng,
+    implementation,
+    sides,
+    channels,
+    count,
+    bins,
+    ratio=0,
+    aligned=True,
+    first=False,
+    dtype="float32",
+    level_count=1,
 ):
     scales = [0.5**i for i in range(1, 1 + level_count)] if level_count > 1 else [rng.choice([1, 0.25, 0.3])]
     shapes = [(*(-(-side >> i) for side in sides), channels) for i in range(level_count)]
@@ -104,7 +114,13 @@ def test_results_that_outgrow_the_cache(kernel):
 
 @pytest.mark.parametrize(
     ("sides", "channels", "count", "bins"),
-    [((0, 4), 32, 3, (2, 2)), ((4, 0), 3, 3, (2, 2)), ((4, 5), 0, 3, (2, 2)), ((4, 5), 32, 0, (2, 2)), ((4, 5), 32, 3, (0, 2))],
+    [
+        ((0, 4), 32, 3, (2, 2)),
+        ((4, 0), 3, 3, (2, 2)),
+        ((4, 5), 0, 3, (2, 2)),
+        ((4, 5), 32, 0, (2, 2)),
+        ((4, 5), 32, 3, (0, 2)),
+    ],
 )
 @pytest.mark.parametrize("ratio", [0, 2])
 def test_empty_axes(sides, channels, count, bins, ratio, implementation):

@@ -36,7 +36,10 @@ def test_vmap(ratio, axes, implementation):
     assert_close(jax.vmap(one, axes)(*inputs), [one(*item) for item in items])
 
     each = [np.stack(part) for part in zip(*(gradients(one, *item) for item in items), strict=True)]
-    inside, outside = jax.vmap(functools.partial(gradients, one), axes)(*inputs), gradients(jax.vmap(one, axes), *inputs)
+    inside, outside = (
+        jax.vmap(functools.partial(gradients, one), axes)(*inputs),
+        gradients(jax.vmap(one, axes), *inputs),
+    )
     for level in 0, 1:
         assert_close(inside[level], each[level])
         assert_close(outside[level], each[level].sum(0) if axes[level] is None else each[level])

@@ -40,7 +40,9 @@ class _Axis(NamedTuple):
         left = jnp.ceil(self.left).astype(jnp.int32)
         return _most(-(-left.sum(1, dtype=jnp.int32) // _SAMPLES_AT_ONCE) if is_adaptive else left)
 
-    def samples_at(self, step: jax.Array, is_adaptive: bool) -> tuple[jax.Array | None, list[tuple[jax.Array, jax.Array]]]:
+    def samples_at(
+        self, step: jax.Array, is_adaptive: bool
+    ) -> tuple[jax.Array | None, list[tuple[jax.Array, jax.Array]]]:
         """The bins of a step's samples, and the indices and weights of their two cells, each (boxes, samples).
 
         A step takes one sample of each bin, or for one adaptive box the next few on the map, whatever their bins.
@@ -175,7 +177,8 @@ def _pool(table: jax.Array, axes: Sequence[_Axis], options: Options) -> jax.Arra
         # Each turn sums the first axis of samples into a last axis of bins. A scatter would add in no fixed order.
         for own, count in zip(bins, options.bins, strict=False):
             is_own = own[:, None] == jnp.arange(count, dtype=own.dtype)[None]
-            samples = jnp.where(is_own[None, :, None, :, None], samples[..., None, :], 0).sum(1)
+            samples = lax.optimization_barrier(samples)  # XLA would gather them again for each bin.
+            samples = sum(jnp.where(is_own[None, None, i, :, None], samples[:, i, :, None], 0) for i in range(own.size))
         return sums + samples
 
     def pool(axes: Sequence[_Axis]) -> jax.Array:

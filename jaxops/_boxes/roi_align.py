@@ -179,7 +179,8 @@ def _roi_align(
         batch = lax.broadcast_shapes(levels[0].shape[:-3], boxes.shape[:-2])
         _arguments.per_box("valid", valid, "bools", (*batch, boxes.shape[-2]))
         inverted, rank = jnp.array([1, 1, 0, 0], boxes.dtype), max(boxes.ndim, valid.ndim + 1)
-        boxes = jnp.where(*(_arguments.with_rank(x, rank) for x in (valid[..., None], boxes, inverted)))
+        valid, boxes, inverted = (_arguments.with_rank(x, rank) for x in (valid[..., None], boxes, inverted))
+        boxes = jnp.where(valid, boxes, inverted)
 
     def lookup(levels: Sequence[jax.Array], boxes: jax.Array, batch_rank: int) -> jax.Array:
         count = math.prod(boxes.shape[batch_rank:-1])

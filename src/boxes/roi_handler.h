@@ -21,8 +21,8 @@ XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(jaxops::RoiOptions, StructMember<Span<cons
 
 namespace jaxops {
 
-// Operands: the levels, or for the adjoint the bins; then boxes, as (..., *queries, 4). Results: the other of those two;
-// then on CUDA, optionally, scratch for sorting the bins.
+// Operands: the levels, or for the adjoint the bins; then boxes, as (..., *queries, 4). Results: the other of those
+// two; then on CUDA, optionally, scratch for sorting the bins.
 inline auto bind_roi_align() { return ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs<RoiOptions>(); }
 
 inline RoiProblem unpack_roi_align(const Buffers& buffers, const RoiOptions& options) {
@@ -37,7 +37,8 @@ inline RoiProblem unpack_roi_align(const Buffers& buffers, const RoiOptions& opt
   require(map_rank >= 3 && shape.size() >= map_rank, "RoI align lacks axes");
   const auto batch = shape.first(map_rank - 3), bins = shape.last(3);
   const int64_t queries = product(shape.last(shape.size() - batch.size()).first(shape.size() - map_rank));
-  require(queries * bins[rows_axis] * bins[rows_axis + 1] <= INT32_MAX, "RoI align takes fewer than 2^31 bins an image");
+  require(queries * bins[rows_axis] * bins[rows_axis + 1] <= INT32_MAX,
+          "RoI align takes fewer than 2^31 bins an image");
 
   require(bins[options.channels_first ? 0 : 2] <= 1 << 24, "RoI align takes at most 2^24 channels");
 

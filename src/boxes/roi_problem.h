@@ -68,7 +68,9 @@ struct RoiProblem {
   }
 
   template <class Real>
-  JAXOPS_SHARED const Box<Real>* boxes_of(int64_t item) const { return boxes.item<Box<Real>>(item); }
+  JAXOPS_SHARED const Box<Real>* boxes_of(int64_t item) const {
+    return boxes.item<Box<Real>>(item);
+  }
 
   template <class Pixel>
   JAXOPS_SHARED Pixel* features(int level, int64_t item) const {

@@ -23,7 +23,7 @@ struct RoiAxis {
     const Real start = rounded_product(low, scale) - shift, size = (rounded_product(high, scale) - shift) - start;
     const Real bin_size = greater(size, Real(!problem.aligned)) / bins;
     const Real samples = problem.sampling_ratio ? problem.sampling_ratio : std::ceil(bin_size);
-    const bool is_sound = (low <= high) & (size < kInfinity<Real>) & (cells > 0);
+    const bool is_sound = (low <= high) & (size < kInfinity<Real>)&(cells > 0);
     // Adaptive samples are more than half a cell apart.
     const int32_t useful = problem.sampling_ratio ? problem.sampling_ratio : 2 * cells + 8;
     return {start, bin_size, is_sound ? samples : 0, cells, useful};

@@ -10,8 +10,8 @@ namespace nb = nanobind;
 
 namespace jaxops::cpu {
 
-extern "C" XLA_FFI_Handler jaxops_cpu_nms, jaxops_cpu_soft_nms, jaxops_cpu_roi_align, jaxops_cpu_normalize, jaxops_cpu_resample, jaxops_cpu_pool,
-    jaxops_cpu_unpool, jaxops_cpu_sparse_pool, jaxops_cpu_slice;
+extern "C" XLA_FFI_Handler jaxops_cpu_nms, jaxops_cpu_soft_nms, jaxops_cpu_roi_align, jaxops_cpu_normalize,
+    jaxops_cpu_resample, jaxops_cpu_pool, jaxops_cpu_unpool, jaxops_cpu_sparse_pool, jaxops_cpu_slice;
 
 NB_MODULE(_cpu, module) {
   nb::dict targets;

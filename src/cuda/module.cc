@@ -5,8 +5,8 @@
 
 namespace nb = nanobind;
 
-extern "C" XLA_FFI_Handler jaxops_cuda_nms, jaxops_cuda_soft_nms, jaxops_cuda_roi_align, jaxops_cuda_normalize, jaxops_cuda_resample, jaxops_cuda_pool,
-    jaxops_cuda_unpool, jaxops_cuda_sparse_pool, jaxops_cuda_slice;
+extern "C" XLA_FFI_Handler jaxops_cuda_nms, jaxops_cuda_soft_nms, jaxops_cuda_roi_align, jaxops_cuda_normalize,
+    jaxops_cuda_resample, jaxops_cuda_pool, jaxops_cuda_unpool, jaxops_cuda_sparse_pool, jaxops_cuda_slice;
 
 NB_MODULE(_cuda, module) {
   nb::dict targets;

@@ -1,5 +1,5 @@
-// RoI align on CPU. Both directions sweep down the feature maps, so that boxes which overlap share what is in the cache.
-// The adjoint sums each line of a map on one thread, in the order of the boxes.
+// RoI align on CPU. Both directions sweep down the feature maps, so that boxes which overlap share what is in the
+// cache. The adjoint sums each line of a map on one thread, in the order of the boxes.
 #include <algorithm>
 
 #include "boxes/cpu/channels.h"
@@ -26,7 +26,8 @@ struct Part {
 
   template <class Pixel>
   Pixel* map(int level) const {
-    return problem.features<Pixel>(level, item) + first_channel * problem.strides(problem.levels[level].cells()).channel;
+    return problem.features<Pixel>(level, item) +
+           first_channel * problem.strides(problem.levels[level].cells()).channel;
   }
 
   // Of a result with that many cells for each item.
@@ -53,19 +54,21 @@ void pool_strips(const Part<Real>& part, int64_t begin, int64_t end) {
 
     for (int32_t column = 0; column < problem.columns; ++column) {
       const auto across = part.plan.across(strip.box, column);
-      for_each_group<Real>(0, part.channels, !problem.channels_first, [&]<class Group>(Group sums, int64_t first) __attribute__((always_inline)) {
-        for (const Tap<Real>& y : down) {
-          const Pixel* line = map + y.cell * pitch + first * from.channel;
-          if constexpr (Group::kIsWide) {
-            for (const Tap<Real>& x : across) sums.add(line + x.cell * from.cell, 1, y.weight * x.weight);
-          } else {  // So few sums would each wait for the last addition, but those of different lines can overlap.
-            Group of_line;
-            for (const Tap<Real>& x : across) of_line.add(line + x.cell * from.cell, from.channel, x.weight);
-            sums.add(of_line.values, 1, y.weight);
-          }
-        }
-        sums.store(bins + column * to.cell + first * to.channel, to.channel, streams);
-      });
+      for_each_group<Real>(
+          0, part.channels, !problem.channels_first,
+          [&]<class Group>(Group sums, int64_t first) __attribute__((always_inline)) {
+            for (const Tap<Real>& y : down) {
+              const Pixel* line = map + y.cell * pitch + first * from.channel;
+              if constexpr (Group::kIsWide) {
+                for (const Tap<Real>& x : across) sums.add(line + x.cell * from.cell, 1, y.weight * x.weight);
+              } else {  // So few sums would each wait for the last addition, but those of different lines can overlap.
+                Group of_line;
+                for (const Tap<Real>& x : across) of_line.add(line + x.cell * from.cell, from.channel, x.weight);
+                sums.add(of_line.values, 1, y.weight);
+              }
+            }
+            sums.store(bins + column * to.cell + first * to.channel, to.channel, streams);
+          });
     }
   }
   finish_streaming();
@@ -83,10 +86,13 @@ void add_strip(const Part<Real>& part, const Strip<Real>& strip, const Strip<Rea
     }
     const auto across = part.plan.across(strip.box, column);
     if (across.empty()) continue;
-    for_each_group<Real>(0, part.channels, !problem.channels_first, [&](auto bin, int64_t first) __attribute__((always_inline)) {
-      bin.add(bins + column * from.cell + first * from.channel, from.channel, strip.weight);
-      for (const Tap<Real>& x : across) bin.add_to(sums + x.cell * to.cell + first * to.channel, to.channel, x.weight);
-    });
+    for_each_group<Real>(0, part.channels, !problem.channels_first,
+                         [&](auto bin, int64_t first) __attribute__((always_inline)) {
+                           bin.add(bins + column * from.cell + first * from.channel, from.channel, strip.weight);
+                           for (const Tap<Real>& x : across) {
+                             bin.add_to(sums + x.cell * to.cell + first * to.channel, to.channel, x.weight);
+                           }
+                         });
   }
 }
 
@@ -94,7 +100,9 @@ template <class Pixel, class Real>
 void round_to(Pixel* to, const Real* from, int64_t count, bool streams) {
   for_each_vector<kLanes<Real>>(
       count,
-      [&](int64_t i) { streams ? stream_pixels<Real>(to + i, load(from + i)) : store_pixels<Real>(to + i, load(from + i)); },
+      [&](int64_t i) {
+        streams ? stream_pixels<Real>(to + i, load(from + i)) : store_pixels<Real>(to + i, load(from + i));
+      },
       [&](int64_t i) { to[i] = from_real<Pixel>(from[i]); });
 }
 
@@ -110,7 +118,8 @@ void sum_lines(const Part<Real>& part, int64_t begin, int64_t end) {
     Real* sums = reinterpret_cast<Real*>(storage.data());
     for (const Strip<Real>& strip : part.plan.strips()[begin]) {
       const Strip<Real>& next = *std::min(&strip + 1, &part.plan.strips().all().back());
-      add_strip<Pixel>(part, strip, next, sums, problem.channels_first ? RoiStrides{1, width} : RoiStrides{channels, 1});
+      add_strip<Pixel>(part, strip, next, sums,
+                       problem.channels_first ? RoiStrides{1, width} : RoiStrides{channels, 1});
     }
 
     const RoiStrides to = problem.strides(problem.levels[level].cells());
@@ -141,13 +150,15 @@ void run(const RoiProblem& problem, const Threads& threads, void (*sweep)(const 
     for (int64_t item = first_item; item < end_item; ++item) {
       plan.make(item, within_item);
       const int64_t steps = problem.adjoint ? plan.lines() : plan.strips().all().size();
-      parallel_for<Chunks>(within_item, slices * steps, kTaskCost * slices * steps / item_cost, [&](int64_t begin, int64_t end) {
-        while (begin < end) {
-          const int64_t first = begin / steps * slice, step = begin % steps, count = lesser(end - begin, steps - step);
-          sweep({problem, plan, item, first, lesser(slice, problem.channels - first)}, step, step + count);
-          begin += count;
-        }
-      });
+      parallel_for<Chunks>(
+          within_item, slices * steps, kTaskCost * slices * steps / item_cost, [&](int64_t begin, int64_t end) {
+            while (begin < end) {
+              const int64_t first = begin / steps * slice, step = begin % steps,
+                            count = lesser(end - begin, steps - step);
+              sweep({problem, plan, item, first, lesser(slice, problem.channels - first)}, step, step + count);
+              begin += count;
+            }
+          });
     }
   });
 }

@@ -93,7 +93,8 @@ class RoiPlan {
   void list_taps(const Box<Real>* boxes, int64_t block) {
     Lists<Tap<Real>> lists = std::move(taps_[block]);  // Threads would share its cache line.
     lists.clear();
-    for (int64_t box = block * kBoxesPerBlock; box < lesser<int64_t>((block + 1) * kBoxesPerBlock, levels_.size()); ++box) {
+    for (int64_t box = block * kBoxesPerBlock; box < lesser<int64_t>((block + 1) * kBoxesPerBlock, levels_.size());
+         ++box) {
       const auto roi = Roi<Real>::of(problem_, boxes[box]);
       levels_[box] = roi.level;
       for (bool is_x : {false, true}) {

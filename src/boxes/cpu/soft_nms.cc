@@ -74,7 +74,9 @@ class SoftSelection {
     Real score;
     int32_t group, lane;
 
-    bool operator<(const Claim& other) const { return score != other.score ? score < other.score : group > other.group; }
+    bool operator<(const Claim& other) const {
+      return score != other.score ? score < other.score : group > other.group;
+    }
   };
 
   void load(const NmsImage<Real, Real>& image, Decay<Real> decay) {

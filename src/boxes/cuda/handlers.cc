@@ -32,8 +32,12 @@ static ffi::Error handle_roi_align(ffi::RemainingArgs operands, ffi::RemainingRe
   });
 }
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_nms, handle_nms, bind_nms().Ctx<ffi::PlatformStream<cudaStream_t>>(), {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_soft_nms, handle_soft_nms, bind_nms().Ctx<ffi::PlatformStream<cudaStream_t>>(), {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_roi_align, handle_roi_align, bind_roi_align().Ctx<ffi::PlatformStream<cudaStream_t>>(), {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_nms, handle_nms, bind_nms().Ctx<ffi::PlatformStream<cudaStream_t>>(),
+                              {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_soft_nms, handle_soft_nms,
+                              bind_nms().Ctx<ffi::PlatformStream<cudaStream_t>>(), {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_roi_align, handle_roi_align,
+                              bind_roi_align().Ctx<ffi::PlatformStream<cudaStream_t>>(),
+                              {ffi::Traits::kCmdBufferCompatible});
 
 }  // namespace jaxops::cuda

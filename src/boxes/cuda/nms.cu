@@ -73,7 +73,8 @@ void launch(const NmsProblem& problem, Scratch scratch, cudaStream_t stream) {
   int64_t words_to_sort = layout.candidates > kSortWhole ? words * 3 / 2 : words;  // Selection overshoots.
   int64_t blocks = std::min(
       {resident / problem.images, std::max(words_to_sort, useful_warps / warps), int64_t{kWordsPerWarp} * warps});
-  launch_teams(kernel, std::max<int64_t>(blocks, 1), problem.images, warps * kWarpSize, shared_bytes, stream, problem, space);
+  launch_teams(kernel, std::max<int64_t>(blocks, 1), problem.images, warps * kWarpSize, shared_bytes, stream, problem,
+               space);
 }
 
 }  // namespace

@@ -78,7 +78,8 @@ void launch(const RoiProblem& problem, cudaStream_t stream) {
 
 void align_directly(const RoiProblem& problem, cudaStream_t stream) {
   if (!problem.adjoint) {
-    return visit_roi_types(problem, [&]<class Pixel, class Real>(Pixel, Real) { launch<Pixel, Real, false>(problem, stream); });
+    return visit_roi_types(problem,
+                           [&]<class Pixel, class Real>(Pixel, Real) { launch<Pixel, Real, false>(problem, stream); });
   }
   if (size_of(problem.type) < 4) throw std::invalid_argument("these bins must be summed in float32");
   for (int i = 0; i < problem.level_count; ++i) {

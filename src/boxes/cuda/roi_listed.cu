@@ -53,7 +53,8 @@ struct Sums {
 };
 
 template <class Pixel>
-__device__ void list_axis(const RoiProblem& problem, Bin bin, bool is_x, ListedBin<Pixel>& listed, Tap<float>* taps, int32_t capacity) {
+__device__ void list_axis(const RoiProblem& problem, Bin bin, bool is_x, ListedBin<Pixel>& listed, Tap<float>* taps,
+                          int32_t capacity) {
   const auto roi = Roi<float>::of(problem, problem.boxes_of<float>(batch_item())[bin.box]);
   const int32_t stride = is_x ? 1 : problem.levels[roi.level].width;
   Taps<float> along(roi.axis(problem, is_x), is_x ? bin.column : bin.row);
@@ -84,8 +85,8 @@ __device__ void add_unlisted(const RoiProblem& problem, Bin bin, const Pixel* ma
 
 template <class Pixel, int kWidth, int kPacks>
 __global__ void __launch_bounds__(kThreads, kPacks > 1 ? 4 : 8)
-    listed_kernel(const __grid_constant__ RoiProblem problem, const __grid_constant__ BinBlocks blocks, int32_t capacity,
-                  TeamArray<int32_t> order) {
+    listed_kernel(const __grid_constant__ RoiProblem problem, const __grid_constant__ BinBlocks blocks,
+                  int32_t capacity, TeamArray<int32_t> order) {
   using Own = Sums<Pixel, kWidth, kPacks>;
   extern __shared__ uint4 memory[];
   auto* listed = reinterpret_cast<ListedBin<Pixel>*>(memory);
@@ -150,14 +151,16 @@ bool is_worth_ordering(const RoiProblem& problem) {
 template <class Pixel, int kWidth, int kPacks>
 void launch(const RoiProblem& problem, Scratch scratch, cudaStream_t stream) {
   constexpr int kEach = kWidth * kPacks;
-  const auto order = scratch.data && is_worth_ordering(problem) ? order_bins(problem, scratch, stream) : TeamArray<int32_t>{};
+  const auto order =
+      scratch.data && is_worth_ordering(problem) ? order_bins(problem, scratch, stream) : TeamArray<int32_t>{};
   const int lanes = lanes_for(problem.channels, kEach, kMaxLanes), capacity = tap_capacity(problem);
   const int bytes_per_bin = sizeof(ListedBin<Pixel>) + 2 * capacity * sizeof(Tap<float>);
-  // Several bins for each thread keep more threads busy listing, but adaptive bins are too unequal for that.
-  const int turns = kPacks == 1 || !problem.sampling_ratio ? 1 : order.first ? 4 : 2;
+  // Several bins for each thread keep more threads busy listing, but long bins are too unequal for that.
+  const int turns = kPacks == 1 || capacity > 16 ? 1 : order.first ? 4 : 2;
   const int bins = lesser(kThreads / lanes * turns, kSharedBytes / bytes_per_bin);
   const BinBlocks blocks(problem, lanes, bins, greater(lanes * kEach, 64));
-  listed_kernel<Pixel, kWidth, kPacks><<<blocks.grid(problem), kThreads, bins * bytes_per_bin, stream>>>(problem, blocks, capacity, order);
+  listed_kernel<Pixel, kWidth, kPacks>
+      <<<blocks.grid(problem), kThreads, bins * bytes_per_bin, stream>>>(problem, blocks, capacity, order);
   check(cudaGetLastError());
 }
 

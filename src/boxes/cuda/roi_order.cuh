@@ -20,7 +20,8 @@ struct Places {
   explicit Places(const RoiProblem& problem) {
     for (int level = 0; level < problem.level_count;) {
       const RoiLevel& map = problem.levels[level];
-      const int64_t end = first[level] + (int64_t{(map.height >> side_bits >> kBandBits) + 1} * columns(map) << kBandBits);
+      const int64_t end =
+          first[level] + (int64_t{(map.height >> side_bits >> kBandBits) + 1} * columns(map) << kBandBits);
       if (end > kPlaces) {
         ++side_bits, level = 0;
       } else {
@@ -61,7 +62,8 @@ __global__ void __launch_bounds__(kOrderThreads)
   Team team(scratch.arrivals, [&] {
     Team::for_each(count, [&](int64_t index) {
       const Bin bin = bins.split(problem, index);
-      scratch.tickets[index].x = places.of(problem, Roi<float>::of(problem, problem.boxes_of<float>(batch_item())[bin.box]), bin);
+      scratch.tickets[index].x =
+          places.of(problem, Roi<float>::of(problem, problem.boxes_of<float>(batch_item())[bin.box]), bin);
     });
   });
   team.for_each(count, [&](int64_t index) {
@@ -88,9 +90,11 @@ inline TeamArray<int32_t> order_bins(const RoiProblem& problem, Scratch scratch,
   const int64_t bins = problem.bins_per_item();
   OrderScratch parts;
   Carving carving(scratch);
-  carving.place(parts.counts, kPlaces), carving.place(parts.tickets, bins), carving.place(parts.order, bins), carving.place(parts.arrivals, 1);
+  carving.place(parts.counts, kPlaces), carving.place(parts.tickets, bins), carving.place(parts.order, bins),
+      carving.place(parts.arrivals, 1);
   const int64_t blocks = lesser<int64_t>(ceil_div<int64_t>(bins, kOrderThreads), multiprocessors() / problem.items);
-  launch_teams(order_kernel, blocks, problem.items, kOrderThreads, 0, stream, problem, BinIndex(problem), Places(problem), parts);
+  launch_teams(order_kernel, blocks, problem.items, kOrderThreads, 0, stream, problem, BinIndex(problem),
+               Places(problem), parts);
   return parts.order;
 }
 

@@ -49,7 +49,8 @@ struct Tables {
   int32_t first_bins[kWarpSize];               // Within the item.
 
   // A thread for each bin of each axis. Whole warps must call it.
-  __device__ void fill(const RoiProblem& problem, Tile tile, const Box<float>* boxes, Panel panel, int entry, bool exists) {
+  __device__ void fill(const RoiProblem& problem, Tile tile, const Box<float>* boxes, Panel panel, int entry,
+                       bool exists) {
     const int is_x = lane() / Panel::kSide % 2, bin = lane() % Panel::kSide;
     const int32_t own_bin = (is_x ? panel.column : panel.row) + bin, first_cell = is_x ? tile.x : tile.y;
     uint32_t patches = 0;
@@ -98,14 +99,17 @@ class Terms {
   __device__ Term at(int index, int32_t bins_per_row) const {
     const int term = lesser(index, count_ - 1);
     int panel = 0;
-    for (int step = kWarpSize / 2; step; step /= 2) panel += __shfl_sync(kAllLanes, end_, panel + step - 1) <= term ? step : 0;
+    for (int step = kWarpSize / 2; step; step /= 2) {
+      panel += __shfl_sync(kAllLanes, end_, panel + step - 1) <= term ? step : 0;
+    }
     const uint32_t summary = __shfl_sync(kAllLanes, summary_, panel);
     const int within = term - (summary >> 16), width = __popc(summary & 0xff);
     const int above = __fdividef(within + 0.5f, width);
     const int row = __ffs(summary >> 8) - 1 + above, column = __ffs(summary) - 1 + within - above * width;
     const auto y = index < count_ ? tables_.weights[panel][0][down_][row] : Pack<float, kPatchSide>{};
     const auto x = tables_.weights[panel][1][across_][column];
-    return {{y[0] * x[0], y[0] * x[1], y[1] * x[0], y[1] * x[1]}, tables_.first_bins[panel] + row * bins_per_row + column};
+    return {{y[0] * x[0], y[0] * x[1], y[1] * x[0], y[1] * x[1]},
+            tables_.first_bins[panel] + row * bins_per_row + column};
   }
 
  private:

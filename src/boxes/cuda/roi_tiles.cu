@@ -3,10 +3,8 @@
 #include <cub/block/block_scan.cuh>
 
 #include "boxes/cuda/kernels.h"
-#include "boxes/cuda/knob.h"
 #include "boxes/cuda/roi_tables.cuh"
 #include "common/ratio.h"
-#include "common/visit.h"
 
 namespace jaxops::cuda {
 namespace {
@@ -46,7 +44,8 @@ struct Tiling {
     while (tile_of(blockIdx.x) < first_tiles[level + 1]) ++level;
     const uint32_t place = tile_of(blockIdx.x) - first_tiles[level + 1];
     const uint32_t across = ceil_div<uint32_t>(problem.levels[level].width, kTileColumns);
-    return {level, static_cast<int32_t>(place / across * kTileRows), static_cast<int32_t>(place % across * kTileColumns)};
+    return {level, static_cast<int32_t>(place / across * kTileRows),
+            static_cast<int32_t>(place % across * kTileColumns)};
   }
 
   // Its box is counted as the panels are.
@@ -104,7 +103,9 @@ struct Sums {
 #pragma unroll
       for (int i = 0; i < kTermsAtOnce; ++i) {
         const Pixel* bin = offset_by(bins.first, list[done + i].bin, bins.bytes);
-        for (int p = 0; p < kPacks; ++p) loaded[i][p] = p == 0 || bins.has(p) ? Pixels::load(bin + p * kPackChannels) : Pixels{};
+        for (int p = 0; p < kPacks; ++p) {
+          loaded[i][p] = p == 0 || bins.has(p) ? Pixels::load(bin + p * kPackChannels) : Pixels{};
+        }
       }
 #pragma unroll
       for (int i = 0; i < kTermsAtOnce; ++i) {
@@ -130,14 +131,16 @@ struct Sums {
       if (y >= level.height || x >= level.width) continue;
 #pragma unroll
       for (int p = 0; p < kPacks; ++p) {
-        if (bins.has(p)) from_reals<Pixel>(cells[cell][p]).store(offset_by(map, y * level.width + x, bins.bytes) + p * kPackChannels);
+        if (bins.has(p)) {
+          from_reals<Pixel>(cells[cell][p]).store(offset_by(map, y * level.width + x, bins.bytes) + p * kPackChannels);
+        }
       }
     }
   }
 };
 
 // Adds the terms of the tables' panels. Each warp first does its own patch, and then helps with the crowded ones.
-template <bool kShare, class Pixel>
+template <class Pixel>
 __device__ void add_panels(const Tables& tables, int entries, const Bins<Pixel>& bins, Sums& sums) {
   __shared__ Term lists[kWarps][kWarpSize];
   __shared__ float totals[Sums::kCount][kWarpSize];
@@ -148,21 +151,25 @@ __device__ void add_panels(const Tables& tables, int entries, const Bins<Pixel>&
   for (int patch = warp(), step = kWarpSize;; patch = __ffs(crowded) - 1, crowded &= crowded - 1, step = kThreads) {
     const bool helps = step == kThreads;
     const Terms terms(tables, entries, patch);
-    const bool waits = kShare && !helps && terms.count() > kCrowd;
+    const bool waits = !helps && terms.count() > kCrowd;
     if (helps) sums.for_each([&](float& sum, int i) { own[i] = sum, sum = 0; });
-    for (int term = helps ? warp() * kWarpSize : 0; term < terms.count() && !waits; term += step) sums.add(terms, term, lists[warp()], bins);
+    for (int term = helps ? warp() * kWarpSize : 0; term < terms.count() && !waits; term += step) {
+      sums.add(terms, term, lists[warp()], bins);
+    }
 
     if (helps) {
       JAXOPS_ROLLED
       for (int turn = 0; turn < kWarps; ++turn) {
         __syncthreads();
-        if (turn == warp()) sums.for_each([&](float sum, int i) { totals[i][lane()] = turn ? totals[i][lane()] + sum : sum; });
+        if (turn == warp()) {
+          sums.for_each([&](float sum, int i) { totals[i][lane()] = turn ? totals[i][lane()] + sum : sum; });
+        }
       }
       __syncthreads();
       sums.for_each([&](float& sum, int i) { sum = own[i] + (patch == warp() ? totals[i][lane()] : 0); });
     } else {
       if (lane() == 0) is_crowded[warp()] = waits;
-      if (__syncthreads_or(waits) && kShare) crowded = __ballot_sync(kAllLanes, lane() < kWarps && is_crowded[lane()]);
+      if (__syncthreads_or(waits)) crowded = __ballot_sync(kAllLanes, lane() < kWarps && is_crowded[lane()]);
     }
     if (!crowded) return;
   }
@@ -185,7 +192,7 @@ __device__ int search(const Reach& reach, const Box<float>* boxes, int32_t count
   return total;
 }
 
-template <class Pixel, bool kShare>
+template <class Pixel>
 __global__ void __launch_bounds__(kThreads, 3)
     tile_kernel(const __grid_constant__ RoiProblem problem, const __grid_constant__ Tiling tiling) {
   __shared__ uint16_t found[kBoxesPerSearch];
@@ -193,13 +200,15 @@ __global__ void __launch_bounds__(kThreads, 3)
   if (batch_item() >= problem.items) return;
   const Tile tile = tiling.tile(problem);
   const int32_t channel = tiling.first_channel() + lane() * kWidth;
-  const Bins<Pixel> bins{problem.bins<Pixel>(batch_item(), 0) + channel, static_cast<uint32_t>(problem.channels * sizeof(Pixel)),
-                         problem.columns, static_cast<int32_t>(problem.channels - tiling.first_channel())};
+  const Bins<Pixel> bins{problem.bins<Pixel>(batch_item(), 0) + channel,
+                         static_cast<uint32_t>(problem.channels * sizeof(Pixel)), problem.columns,
+                         static_cast<int32_t>(problem.channels - tiling.first_channel())};
   const Box<float>* boxes = problem.boxes_of<float>(batch_item());
 
   Sums sums{};
   for (uint32_t first = 0; first < problem.boxes_per_item; first += kBoxesPerSearch) {
-    const uint32_t panels = search(Reach(problem, tile), boxes + first, problem.boxes_per_item - first, found) * tiling.panels_per_box;
+    const uint32_t panels =
+        search(Reach(problem, tile), boxes + first, problem.boxes_per_item - first, found) * tiling.panels_per_box;
     for (uint32_t done = 0; done < panels; done += kWarpSize) {
       const int entries = lesser<uint32_t>(panels - done, kWarpSize);
       JAXOPS_ROLLED
@@ -209,7 +218,7 @@ __global__ void __launch_bounds__(kThreads, 3)
         tables.fill(problem, tile, boxes, panel, entry, entry < entries);
       }
       __syncthreads();
-      add_panels<kShare>(tables, entries, bins, sums);
+      add_panels(tables, entries, bins, sums);
     }
   }
   sums.store(problem, tile, problem.features<Pixel>(tile.level, batch_item()) + channel, bins);
@@ -223,15 +232,15 @@ bool suits_tiles(const RoiProblem& problem) {
   // Atomics win where a warp's lanes would idle, where a few blocks would do all the work, and where every tile would
   // search far more boxes than add to it.
   const int64_t blocks = Tiling(problem).blocks(), bins = problem.bins_per_item();
-  return knob("TILES", problem.channels >= kPackChannels && blocks * problem.items >= multiprocessors() &&
-         blocks * problem.boxes_per_item <= 200 * (blocks * 16 + bins));
+  return problem.channels >= kPackChannels && blocks * problem.items >= multiprocessors() &&
+         blocks * problem.boxes_per_item <= 200 * (blocks * 16 + bins);
 }
 
 void gather_tiles(const RoiProblem& problem, cudaStream_t stream) {
   const Tiling tiling(problem);
   if (tiling.blocks() == 0) return;
   visit_float<float>(problem.type, [&]<class Pixel>(Pixel) {
-    visit_constant<0, 1>(knob("V", 1), [&](auto v) { tile_kernel<Pixel, v><<<batch_grid(tiling.blocks(), problem.items), kThreads, 0, stream>>>(problem, tiling); });
+    tile_kernel<Pixel><<<batch_grid(tiling.blocks(), problem.items), kThreads, 0, stream>>>(problem, tiling);
   });
   check(cudaGetLastError());
 }

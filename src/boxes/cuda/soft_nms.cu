@@ -19,7 +19,9 @@ struct alignas(2 * sizeof(Real)) Claim {
   Real score;
   int32_t slot;
 
-  __device__ bool beats(Claim other) const { return (score > other.score) | ((score == other.score) & (slot < other.slot)); }
+  __device__ bool beats(Claim other) const {
+    return (score > other.score) | ((score == other.score) & (slot < other.slot));
+  }
 
   // Scores are never negative, so their bits are in the same order.
   __device__ Claim best_in_warp() const {
@@ -121,7 +123,9 @@ struct Contest {
 
   __device__ Claim<Real> best(Claim<Real> own, int turn, const LabelledBox<Real>& box, LabelledBox<Real>& best_box) {
     const Claim<Real> of_warp = own.best_in_warp();
-    if (lane() == __ffs(__ballot_sync(kAllLanes, !of_warp.beats(own))) - 1) claims[turn][warp()] = own, boxes[turn][warp()] = box;
+    if (lane() == __ffs(__ballot_sync(kAllLanes, !of_warp.beats(own))) - 1) {
+      claims[turn][warp()] = own, boxes[turn][warp()] = box;
+    }
     __syncthreads();
     const Claim<Real> seen = claims[turn][lesser(lane(), block_warps() - 1)], best = seen.best_in_warp();
     best_box = boxes[turn][__ffs(__ballot_sync(kAllLanes, !best.beats(seen))) - 1];
@@ -170,7 +174,9 @@ __global__ void __launch_bounds__(kMaxThreads)
       const Claim<Real> best = contest.best(held, turn ^= 1, box, winner);
       if (!(best.score > decay.floor) || unseen.beats(best)) break;
       if (!best.beats(held)) {
-        if (begin <= best.slot && best.slot < end) space.scores[best.slot] = 0, decayed[count] = best.score, kept[count] = best.slot;
+        if (begin <= best.slot && best.slot < end) {
+          space.scores[best.slot] = 0, decayed[count] = best.score, kept[count] = best.slot;
+        }
         recent[recents] = winner, held.score = 0;
       }
       if (is_inert(winner.box)) continue;
@@ -192,7 +198,8 @@ void launch(const SoftNmsProblem& problem, Scratch scratch, cudaStream_t stream)
   const int64_t candidates = problem.layout.candidates;
   const int threads = clamp<int64_t>(round_up<int64_t>(candidates, kWarpSize), kWarpSize, kMaxThreads);
   // Each block reads what all the others found, so a team gains little past a few dozen.
-  const int64_t blocks = clamp<int64_t>(lesser(multiprocessors() / problem.images, candidates / (2 * kMaxThreads)), 1, 32);
+  const int64_t blocks =
+      clamp<int64_t>(lesser(multiprocessors() / problem.images, candidates / (2 * kMaxThreads)), 1, 32);
   const SoftWorkspace<Real> space(scratch, candidates, blocks > 1 ? blocks * threads : 0);
   launch_teams(soft_kernel<Real>, blocks, problem.images, threads, 0, stream, problem, space);
 }

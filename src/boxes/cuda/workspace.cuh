@@ -65,7 +65,8 @@ struct Workspace {
     auto take_entries = [&](Entries<Real>& entries, int64_t count) {
       take(entries.boxes, count), take(entries.labels, count);
     };
-    int64_t capacity = space.capacity = lesser<int64_t>(layout.candidates, (scratch.bytes - kFixedBytes) / kBytesPerCandidate);
+    int64_t capacity = space.capacity =
+        lesser<int64_t>(layout.candidates, (scratch.bytes - kFixedBytes) / kBytesPerCandidate);
     int64_t kept = lesser(layout.max_output, layout.top_k);
     take(space.arrivals, 32), take(space.collected, 1);  // A cache line apart.
     take(space.keys, capacity), take(space.spare_keys, capacity);

@@ -5,9 +5,9 @@
 #include <set>
 #include <utility>
 
+#include "cpu/streaming.h"
 #include "slicing/cpu/kernels.h"
 #include "slicing/cpu/lines.h"
-#include "cpu/streaming.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 namespace {
@@ -120,8 +120,8 @@ void fill_windows(const CsrProblem& problem, const Threads& threads) {
   std::mutex mutex;
 
   // Streaming visits each entry twice, and so suits only lines that are mostly zeros.
-  const bool streams = suits_streaming(problem.windows.cells() * problem.type.bytes) && line_bytes >= 1024 && line_bytes < kTaskBytes &&
-                       problem.mean_entries() * kEntryBytes * 4 < line_bytes;
+  const bool streams = suits_streaming(problem.windows.cells() * problem.type.bytes) && line_bytes >= 1024 &&
+                       line_bytes < kTaskBytes && problem.mean_entries() * kEntryBytes * 4 < line_bytes;
   // A few rows are found and fetched while their lines are cleared, which then are still in the nearest cache.
   const int64_t group = streams ? kGroupLines : clamp<int64_t>(kGroupBytes / line_bytes, 1, kGroupLines);
   for_each_tile(problem, threads, row_bytes, [&](Interval lines, Interval part) {

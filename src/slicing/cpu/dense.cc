@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "cpu/prefetch.h"
+#include "cpu/streaming.h"
 #include "slicing/cpu/kernels.h"
 #include "slicing/cpu/lines.h"
-#include "cpu/streaming.h"
 
 namespace jaxops::cpu::JAXOPS_ISA {
 namespace {
