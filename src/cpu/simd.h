@@ -22,9 +22,9 @@ inline constexpr int kVectorBytes = 16;
 template <class T>
 inline constexpr int kLanes = kVectorBytes / sizeof(T);
 
-template <class T>
+template <class T, int kBytes = kVectorBytes>
 struct VectorOf {
-  typedef T Type __attribute__((vector_size(kVectorBytes)));
+  typedef T Type __attribute__((vector_size(kBytes)));
 };
 
 template <class T>

@@ -5,74 +5,87 @@
 
 namespace jaxops::cpu::JAXOPS_ISA {
 
-enum class Unit { kVector, kNeighbour, kStrided };
-
-// kCount vectors of channels, or kCount single ones. The compiler puts neighbours in a short vector.
-template <class Real, Unit kUnit, int kCount>
+// kCount values of kStep channels each. Only single channels may have a stride.
+template <class Real, int kStep, int kCount>
 struct Channels {
-  static constexpr bool kIsWide = kUnit == Unit::kVector;
-  static constexpr int kStep = kIsWide ? kLanes<Real> : 1, kSize = kCount * kStep;
-  using Value = std::conditional_t<kIsWide, Vector<Real>, Real>;
+  static constexpr int kSize = kCount * kStep;
+  static constexpr bool kIsWide = kStep == kLanes<Real>;
+  using Value = std::conditional_t<kStep == 1, Real, typename VectorOf<Real, kStep * sizeof(Real)>::Type>;
 
   Value values[kCount] = {};
 
   template <class Pixel>
   [[gnu::always_inline]] void add(const Pixel* from, int64_t stride, Real weight) {
 #pragma GCC unroll 16
-    for (int i = 0; i < kCount; ++i) values[i] += weight * read(from, stride, i);
+    for (int i = 0; i < kCount; ++i) values[i] += weight * read(from + offset(i, stride));
+  }
+
+  [[gnu::always_inline]] void add(const Channels& other, Real weight) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kCount; ++i) values[i] += weight * other.values[i];
   }
 
   [[gnu::always_inline]] void add_to(Real* to, int64_t stride, Real weight) const {
 #pragma GCC unroll 16
-    for (int i = 0; i < kCount; ++i) write(to, stride, i, read(to, stride, i) + weight * values[i], false);
+    for (int i = 0; i < kCount; ++i)
+      write(to + offset(i, stride), read(to + offset(i, stride)) + weight * values[i], false);
   }
 
   // Streaming needs aligned vectors.
   template <class Pixel>
   [[gnu::always_inline]] void store(Pixel* to, int64_t stride, bool streams) const {
 #pragma GCC unroll 16
-    for (int i = 0; i < kCount; ++i) write(to, stride, i, values[i], streams);
+    for (int i = 0; i < kCount; ++i) write(to + offset(i, stride), values[i], streams);
   }
 
  private:
+  static int64_t offset(int i, int64_t stride) { return i * (kStep == 1 ? stride : kStep); }
+
   template <class Pixel>
-  [[gnu::always_inline]] static Value read(const Pixel* from, int64_t stride, int i) {
+  [[gnu::always_inline]] static Value read(const Pixel* from) {
     if constexpr (kIsWide) {
-      return load_pixels<Real>(from + i * kStep);
+      return load_pixels<Real>(from);
     } else {
-      return to_real<Real>(from[kUnit == Unit::kStrided ? i * stride : i]);
+      Real reals[kStep];
+      for (int i = 0; i < kStep; ++i) reals[i] = to_real<Real>(from[i]);
+      Value value;
+      std::memcpy(&value, std::is_same_v<Pixel, Real> ? static_cast<const void*>(from) : reals, sizeof(value));
+      return value;
     }
   }
 
   template <class Pixel>
-  [[gnu::always_inline]] static void write(Pixel* to, int64_t stride, int i, Value value, bool streams) {
+  [[gnu::always_inline]] static void write(Pixel* to, Value value, bool streams) {
     if constexpr (kIsWide) {
-      streams ? stream_pixels<Real>(to + i * kStep, value) : store_pixels<Real>(to + i * kStep, value);
+      streams ? stream_pixels<Real>(to, value) : store_pixels<Real>(to, value);
     } else {
-      to[kUnit == Unit::kStrided ? i * stride : i] = from_real<Pixel>(value);
+      Real reals[kStep];
+      std::memcpy(reals, &value, sizeof(value));
+      for (int i = 0; i < kStep; ++i) to[i] = from_real<Pixel>(reals[i]);
     }
   }
 };
 
-// Covers [begin, end) with calls of visit(zeroed Channels, first).
+// Covers [0, count) with calls of visit(zeroed Channels, first).
 template <class Real, class Visit>
-[[gnu::always_inline]] inline void for_each_group(int64_t begin, int64_t end, bool are_neighbours, Visit visit) {
+[[gnu::always_inline]] inline void for_each_group(int64_t count, bool are_neighbours, Visit visit) {
+  constexpr int kFull = kLanes<Real>;
+  int64_t first = 0;
   auto cover = [&]<class Group>(Group group) __attribute__((always_inline)) {
-    for (; begin + Group::kSize <= end; begin += Group::kSize) visit(group, begin);
+    for (; first + Group::kSize <= count; first += Group::kSize) visit(group, first);
   };
   if (!are_neighbours) {
-    cover(Channels<Real, Unit::kStrided, 4>{});
-  } else {
-    if (end - begin >= kLanes<Real>) {
-      cover(Channels<Real, Unit::kVector, kVectorBytes == 64 ? 16 : 8>{});  // Half the registers.
-      cover(Channels<Real, Unit::kVector, 4>{});
-      cover(Channels<Real, Unit::kVector, 1>{});
-    }
-    if constexpr (kLanes<Real> > 8) cover(Channels<Real, Unit::kNeighbour, 8>{});
-    if constexpr (kLanes<Real> > 4) cover(Channels<Real, Unit::kNeighbour, 4>{});
-    if constexpr (kLanes<Real> > 3) cover(Channels<Real, Unit::kNeighbour, 3>{});
+    cover(Channels<Real, 1, 4>{});
+  } else if (count >= 4) {
+    cover(Channels<Real, kFull, kVectorBytes == 64 ? 16 : 8>{});  // Half the registers.
+    cover(Channels<Real, kFull, 4>{});
+    cover(Channels<Real, kFull, 2>{});
+    cover(Channels<Real, kFull, 1>{});
+    if constexpr (kFull > 8) cover(Channels<Real, 8, 1>{});
+    if constexpr (kFull > 4) cover(Channels<Real, 4, 1>{});
   }
-  cover(Channels<Real, Unit::kNeighbour, 1>{});
+  cover(Channels<Real, 1, 3>{});
+  cover(Channels<Real, 1, 1>{});
 }
 
 }  // namespace jaxops::cpu::JAXOPS_ISA

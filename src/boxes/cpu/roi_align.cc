@@ -55,7 +55,7 @@ void pool_strips(const Part<Real>& part, int64_t begin, int64_t end) {
     for (int32_t column = 0; column < problem.columns; ++column) {
       const auto across = part.plan.across(strip.box, column);
       for_each_group<Real>(
-          0, part.channels, !problem.channels_first,
+          part.channels, !problem.channels_first,
           [&]<class Group>(Group sums, int64_t first) __attribute__((always_inline)) {
             for (const Tap<Real>& y : down) {
               const Pixel* line = map + y.cell * pitch + first * from.channel;
@@ -64,7 +64,7 @@ void pool_strips(const Part<Real>& part, int64_t begin, int64_t end) {
               } else {  // So few sums would each wait for the last addition, but those of different lines can overlap.
                 Group of_line;
                 for (const Tap<Real>& x : across) of_line.add(line + x.cell * from.cell, from.channel, x.weight);
-                sums.add(of_line.values, 1, y.weight);
+                sums.add(of_line, y.weight);
               }
             }
             sums.store(bins + column * to.cell + first * to.channel, to.channel, streams);
@@ -86,7 +86,7 @@ void add_strip(const Part<Real>& part, const Strip<Real>& strip, const Strip<Rea
     }
     const auto across = part.plan.across(strip.box, column);
     if (across.empty()) continue;
-    for_each_group<Real>(0, part.channels, !problem.channels_first,
+    for_each_group<Real>(part.channels, !problem.channels_first,
                          [&](auto bin, int64_t first) __attribute__((always_inline)) {
                            bin.add(bins + column * from.cell + first * from.channel, from.channel, strip.weight);
                            for (const Tap<Real>& x : across) {
