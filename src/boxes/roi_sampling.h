@@ -90,7 +90,7 @@ class Taps {
 
   JAXOPS_SHARED void advance() {
     const Real position = bin_start_ + axis_.offset(sample_++), inside = axis_.clamped(position);
-    ahead_ = (left_-- > 0) & (position <= axis_.cells) ? static_cast<int32_t>(inside) : kNone;
+    ahead_ = ((left_-- > 0) & (position <= axis_.cells)) ? static_cast<int32_t>(inside) : kNone;
     fraction_ = inside - std::floor(inside);
   }
 
