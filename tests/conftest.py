@@ -46,6 +46,13 @@ def kernel(request):
         yield name
 
 
+@pytest.fixture(scope="module", autouse=True)
+def release_programs():
+    """Each compiled program holds memory mappings, of which Linux allows a process only 65,530 by default."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64():
