@@ -57,8 +57,7 @@ def nms(
         *_thresholds(iou_threshold, score_threshold, boxes, scores, scores.ndim - 1),
         _classes(classes, scores.shape),
         None if valid is None else _arguments.per_box("valid", valid, "bools", scores.shape),
-        limit,
-        length,
+        select.Options(limit, length, length),
         implementation,
     )
 
@@ -143,8 +142,8 @@ def soft_nms(
         score was lowered as a constant.
     """
     boxes, scores = _scored_boxes(boxes, scores)
-    batch_rank = scores.ndim - 1
-    return _soft_nms(
+    batch_rank, length = scores.ndim - 1, _arguments.integer("max_output", max_output, 0)
+    return _nms(
         boxes,
         scores,
         _arguments.per_item(
@@ -155,7 +154,7 @@ def soft_nms(
         ),
         _classes(classes, scores.shape),
         None if valid is None else _arguments.per_box("valid", valid, "bools", scores.shape),
-        _arguments.integer("max_output", max_output, 0),
+        select.Options(select.MAX_CANDIDATES, length, length, soft=True),
         implementation,
     )
 
@@ -191,22 +190,20 @@ def _thresholds(iou: ArrayLike, score: ArrayLike, boxes: Array, scores: Array, b
     )
 
 
-@functools.partial(jax.jit, static_argnums=(6, 7, 8))
+@functools.partial(jax.jit, static_argnums=(6, 7))
 def _nms(
     boxes: jax.Array,
     scores: jax.Array,
-    iou_threshold: jax.Array,
+    iou_or_sigma: jax.Array,
     score_threshold: jax.Array,
     classes: jax.Array | None,
     valid: jax.Array | None,
-    top_k: int,
-    max_output: int,
+    options: select.Options,
     implementation: Implementation,
 ) -> Detections:
     classes = None if classes is None else classes.astype(jnp.int32)
-    options = select.Options(top_k, max_output, max_output)
     return select.select(
-        boxes, scores[..., None], iou_threshold, score_threshold, classes, valid, options, implementation
+        boxes, scores[..., None], iou_or_sigma, score_threshold, classes, valid, options, implementation
     )
 
 
@@ -228,19 +225,3 @@ def _multiclass_nms(
     boxes = jax.lax.collapse(boxes, scores.ndim - 2, boxes.ndim - 1)
     options = select.Options(top_k, max_output, max_output, scores_per_row=columns, class_agnostic=class_agnostic)
     return select.select(boxes, scores, iou_threshold, score_threshold, None, valid, options, implementation)
-
-
-@functools.partial(jax.jit, static_argnums=(6, 7))
-def _soft_nms(
-    boxes: jax.Array,
-    scores: jax.Array,
-    sigma: jax.Array,
-    score_threshold: jax.Array,
-    classes: jax.Array | None,
-    valid: jax.Array | None,
-    max_output: int,
-    implementation: Implementation,
-) -> Detections:
-    classes = None if classes is None else classes.astype(jnp.int32)
-    options = select.Options(select.MAX_CANDIDATES, max_output, max_output, soft=True)
-    return select.select(boxes, scores[..., None], sigma, score_threshold, classes, valid, options, implementation)

@@ -15,7 +15,7 @@ that its boxes and scores compute in.
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,8 +30,7 @@ from jaxops._boxes.detections import Detections, take_rows
 MAX_CANDIDATES = 2**30
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     top_k: int
     max_output: int
     output_rows: int
