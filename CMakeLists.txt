@@ -3,15 +3,15 @@ project(jaxops LANGUAGES CXX)
 
 # Kernels are built once for each instruction set; handlers, and what only calls kernels, once.
 set(cpu_kernels src/boxes/cpu/nms.cc src/boxes/cpu/roi_align.cc src/boxes/cpu/soft_nms.cc src/image/cpu/normalize.cc
-                src/image/cpu/resample.cc src/pooling/cpu/fold.cc src/pooling/cpu/gather.cc src/pooling/cpu/scatter.cc
-                src/pooling/cpu/unpool.cc src/slicing/cpu/csr.cc src/slicing/cpu/dense.cc)
+                src/image/cpu/resample.cc src/pooling/cpu/fold.cc src/pooling/cpu/gather.cc src/pooling/cpu/runs.cc
+                src/pooling/cpu/scatter.cc src/pooling/cpu/unpool.cc src/slicing/cpu/csr.cc src/slicing/cpu/dense.cc)
 set(cpu_handlers src/boxes/cpu/handlers.cc src/image/cpu/handlers.cc src/pooling/cpu/handlers.cc
                  src/pooling/cpu/pool.cc src/pooling/cpu/sparse.cc src/slicing/cpu/handlers.cc)
 set(cuda_kernels src/boxes/cuda/nms.cu src/boxes/cuda/roi_direct.cu src/boxes/cuda/roi_listed.cu
                  src/boxes/cuda/roi_tiles.cu src/boxes/cuda/soft_nms.cu src/image/cuda/nearest.cu src/image/cuda/normalize.cu
                  src/image/cuda/resample.cu src/image/cuda/transpose.cu src/pooling/cuda/long_windows.cu
-                 src/pooling/cuda/sparse.cu src/pooling/cuda/unpool.cu src/pooling/cuda/walk.cu src/slicing/cuda/csr.cu
-                 src/slicing/cuda/dense.cu)
+                 src/pooling/cuda/sparse.cu src/pooling/cuda/unpool.cu src/pooling/cuda/unpool_tiles.cu
+                 src/pooling/cuda/walk.cu src/slicing/cuda/csr.cu src/slicing/cuda/dense.cu)
 set(cuda_handlers src/boxes/cuda/handlers.cc src/image/cuda/handlers.cc src/pooling/cuda/handlers.cc
                   src/slicing/cuda/handlers.cc)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -11,8 +12,6 @@ import jax
 import numpy as np
 
 HEADLINE = "jit"  # The contender that the peers are compared with.
-# With glibc's defaults, large results on CPU would time page faults instead of kernels.
-MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 _QUEUED = 20  # Calls between waits on a GPU.
 _CHAINED = 20  # Calls inside one program.
 
@@ -37,8 +36,23 @@ class Case:
     tolerance: float  # For peers, which may round differently.
 
 
+def set_environment() -> None:
+    """For processes that start after this."""
+    # With glibc's defaults, large results on CPU would time page faults instead of kernels.
+    malloc = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+    for name, value in (malloc | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}).items():  # Peers need GPU memory too.
+        os.environ.setdefault(name, value)
+
+
 def installed(*modules: str) -> bool:
     return all(importlib.util.find_spec(module) for module in modules)
+
+
+def to_torch(x: np.ndarray, device: jax.Device) -> Any:
+    import torch
+
+    known = x.astype(np.float32) if x.dtype == jax.numpy.bfloat16 else x
+    return torch.from_numpy(known).to("cpu" if device.platform == "cpu" else "cuda", getattr(torch, x.dtype.name))
 
 
 def cpu_share(shape: tuple[int, ...], device: jax.Device) -> tuple[int, ...]:
@@ -83,7 +97,7 @@ def in_program(name: str, function: Callable[..., Any], inputs: Any, answer: Cal
     return Contender(name, lambda: program(copies)[0], answer, repeats=_CHAINED)
 
 
-def microseconds(contender: Contender, device: jax.Device, seconds: float) -> float:
+def microseconds(contender: Contender, device: jax.Device, seconds: float, least_samples: int = 3) -> float:
     """The median time of one piece of work, over about `seconds`. The contender must be warm."""
 
     def sample(calls: int) -> float:
@@ -94,6 +108,6 @@ def microseconds(contender: Contender, device: jax.Device, seconds: float) -> fl
         return (time.perf_counter() - start) / calls
 
     first = sample(1)
-    calls = _QUEUED if device.platform != "cpu" and first * _QUEUED < seconds else 1
-    samples = [sample(calls) for _ in range(max(3, min(1000, int(seconds / (first * calls)))))]
-    return statistics.median(samples) / contender.repeats * 1e6
+    calls = 1 if device.platform == "cpu" else max(min(_QUEUED, int(seconds / first)), 1)
+    samples = [sample(calls) for _ in range(max(least_samples, min(1000, int(seconds / (first * calls)))))]
+    return statistics.median(samples or [first]) / contender.repeats * 1e6

@@ -16,11 +16,12 @@ from image_peers import Job, peers, sample
 _CHAINED = 100
 
 
-def _call(
+def transform(
     job: Job, images: jax.Array, mean: jax.Array, std: jax.Array, *random: jax.Array, **options: Any
 ) -> jax.Array:
     if job.kind == "normalize":
-        return jaxops.normalize(images, mean, std, dtype=job.result, **options)
+        axis = -3 if job.channels_first else -1
+        return jaxops.normalize(images, mean, std, channel_axis=axis, dtype=job.result, **options)
     options |= {"method": job.method, "antialias": job.antialias, **dict(zip(("crop", "flip"), random, strict=False))}
     if job.kind == "resize":
         return jaxops.resize(images, job.size, **options)
@@ -33,19 +34,20 @@ def _call(
 def _contenders(job: Job, device: jax.Device) -> Iterator[Contender]:
     job = dataclasses.replace(job, shape=cpu_share(job.shape, device))  # A copy, so that its inputs are freed with it.
     inputs = jax.device_put(job.inputs, device)
-    call = functools.partial(_call, job)
+    call = functools.partial(transform, job)
 
     yield ours(HEADLINE, job.program(call), inputs, sample)
-    if job.neighbours:
-        yield ours('"xla"', job.program(functools.partial(call, implementation="xla")), inputs, sample)
-    elif not job.gradient:
+    if job.size is None:
+        yield ours('"native"', job.program(functools.partial(call, implementation="native")), inputs, None)
+    if not (job.neighbours or job.gradient):
         yield ours("eager", call, inputs, sample)
     if job.shape[0] > 1:
         mapped = jax.vmap(call, (0, None, None, 0, 0)[: len(inputs)])
         yield ours("vmap", job.program(mapped), inputs, sample)
     elif device.platform != "cpu" and job.kind == "normalize":
         # Each call reads the last one's result, so its input is in the GPU's cache.
-        chain = jax.jit(lambda x, *others: functools.reduce(lambda y, _: call(y, *others), range(_CHAINED), x))
+        barrier = jax.lax.optimization_barrier
+        chain = jax.jit(lambda x, *others: functools.reduce(lambda y, _: barrier(call(y, *others)), range(_CHAINED), x))
         yield Contender("in a program", lambda: chain(*inputs), None, repeats=_CHAINED)
     elif device.platform != "cpu":
         yield in_program("in a program", call, inputs, sample)

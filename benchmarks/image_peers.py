@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import workloads
-from harness import Contender, installed, with_gradient
+from harness import Contender, installed, to_torch, with_gradient
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,18 +51,22 @@ class Job:
         """The size before any padding."""
         sides = np.array(self.shape[1:3])
         scaled = sides * min(self.size / sides) + 0.5 if self.kind == "letterbox" else np.array(self.size)
-        return int(scaled[0]), int(scaled[1])
+        return max(int(scaled[0]), 1), max(int(scaled[1]), 1)
 
     @property
     def padding(self) -> list[tuple[int, int]]:
         slack = np.subtract(self.size, self.fitted).tolist()
         return [(side // 2, side - side // 2) for side in slack]
 
+    def surrounded(self, function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+        """`function` with any neighbours."""
+        if self.neighbours:
+            return lambda images, *others, **options: function(images * 1.1, *others, **options).clip(-2, 2)
+        return function
+
     def program(self, function: Callable[..., jax.Array]) -> Callable[..., Any]:
         """`function`, jitted with any neighbours or gradient."""
-        if self.neighbours:
-            return jax.jit(lambda images, *others: function(images * 1.1, *others).clip(-2, 2))
-        return jax.jit(with_gradient(function, self.gradient) if self.gradient else function)
+        return jax.jit(with_gradient(function, self.gradient) if self.gradient else self.surrounded(function))
 
 
 def sample(result: Any) -> np.ndarray:
@@ -86,7 +90,7 @@ def plain_jax(job: Job, images: jax.Array, mean: jax.Array, std: jax.Array, *ran
         x = jax.vmap(augment)(x, *random)
     elif job.size:
         x = jax.image.resize(x, (len(x), *job.fitted, x.shape[-1]), job.method, job.antialias)
-        x = jnp.pad(x, [(0, 0), *job.padding, (0, 0)], constant_values=114)
+        x = jnp.pad(x, [(0, 0), *job.padding, (0, 0)], constant_values=114 * job.unit / 255)
     if job.kind == "resize":
         return (x.round().clip(0, 255) if job.source == np.uint8 else x).astype(job.source)
     x = ((x - mean * job.unit) / (std * job.unit)).astype(job.result)
@@ -99,7 +103,7 @@ def _torchvision(job: Job, device: jax.Device) -> Contender:
     from torchvision.transforms.v2 import functional
 
     on_gpu = device.platform != "cpu"
-    images, mean, std = (torch.from_numpy(x).to("cuda" if on_gpu else "cpu") for x in job.inputs[:3])
+    images, mean, std = (to_torch(x, device) for x in job.inputs[:3])
     if not (job.kind == "normalize" and job.channels_first):
         images = images.permute(0, 3, 1, 2)  # Still channels last in memory, which is its fast layout.
     mean, std = (x[:, None, None] * job.unit for x in (mean, std))
@@ -155,12 +159,22 @@ def _opencv(job: Job) -> Contender:
 
 def peers(job: Job, device: jax.Device, inputs: tuple[jax.Array, ...]) -> Iterator[Contender]:
     # Its matrix products take seconds on large frames on a CPU.
-    if device.platform != "cpu" or job.shape[1] < 1000:
+    if device.platform != "cpu" or job.shape[1] < 1000 or not job.size or job.method == "nearest":
         plain = job.program(functools.partial(plain_jax, job))
         yield Contender("plain JAX", lambda: plain(*inputs), sample, is_peer=True)
     too_steep = device.platform != "cpu" and job.size and job.shape[1] > 50 * job.size[0]  # Its CUDA kernel refuses.
-    if installed("torchvision") and not (too_steep or job.method == "lanczos3" or job.gradient > 1 or job.neighbours):
+    too_many = job.augment and job.shape[0] > 1000  # It takes one at a time.
+    if installed("torchvision") and not (
+        too_steep or too_many or job.method == "lanczos3" or job.gradient > 1 or job.neighbours
+    ):
         yield _torchvision(job, device)
     is_usual = (job.source, job.result, job.method, job.channels_first) == (np.uint8, np.float32, "linear", False)
-    if installed("cv2") and device.platform == "cpu" and is_usual and job.size and job.kind != "resize":
+    if (
+        installed("cv2")
+        and device.platform == "cpu"
+        and is_usual
+        and job.size
+        and job.kind != "resize"
+        and job.shape[-1] <= 4
+    ):
         yield _opencv(job)

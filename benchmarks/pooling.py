@@ -15,8 +15,8 @@ from harness import HEADLINE, Case, Contender, cpu_share, in_program, mean_diffe
 from pooling_peers import Job, peers, sample
 
 
-def pool(job: Job, x: jax.Array, *indices: jax.Array) -> jax.Array:
-    options = {"channel_axis": -job.rank - 1 if job.channels_first else -1}
+def pool(job: Job, x: jax.Array, *indices: jax.Array, **options: Any) -> jax.Array:
+    options |= {"channel_axis": -job.rank - 1 if job.channels_first else -1}
     if job.kind == "unpool":
         return jaxops.max_unpool(x, *indices, job.shape[1:-1], **options)
     sizes = (job.size,) * job.rank

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from harness import Contender, installed, with_gradient
+from harness import Contender, installed, to_torch, with_gradient
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,10 +60,13 @@ def plain_jax(job: Job, x: jax.Array, *indices: jax.Array) -> jax.Array:
     """Fixed windows are the `reduce_window` that Flax calls."""
     axes = range(1 + job.channels_first, 1 + job.channels_first + job.rank)
     if job.kind == "unpool":
-        values, cells = (y.reshape(len(y), -1, y.shape[-1]) for y in (x, *indices))
-        zeros = jnp.zeros((len(x), math.prod(job.shape[1:-1]), x.shape[-1]), x.dtype)
-        items, _, channels = jnp.indices(cells.shape, sparse=True)
-        return zeros.at[items, cells, channels].set(values, unique_indices=True).reshape(job.shape)
+        count, *sides, channels = job.shape
+        cells = lax.collapse(*indices, axes.start, axes.stop)
+        where = list(jnp.indices(cells.shape, sparse=True))
+        where[axes.start] = cells
+        shape = (count, channels, *sides) if job.channels_first else job.shape
+        zeros = lax.collapse(jnp.zeros(shape, x.dtype), axes.start, axes.stop)
+        return zeros.at[*where].set(x.reshape(cells.shape), unique_indices=True).reshape(shape)
     reduce = jnp.max if job.kind == "max" else jnp.mean
     if job.stride is None and job.size == 1:
         return reduce(x, axes, keepdims=True)
@@ -89,11 +91,7 @@ def _torch(job: Job, device: jax.Device) -> Contender:
     from torch.nn import functional
 
     on_gpu = device.platform != "cpu"
-    types = [getattr(torch, np.dtype(job.dtype).name), torch.int64]
-    tensors = [
-        torch.from_numpy(x.astype(np.float32)).to("cuda" if on_gpu else "cpu", dtype)
-        for x, dtype in zip(job.inputs, types, strict=False)
-    ]
+    tensors = [to_torch(x.astype(np.int64) if x.dtype == np.int32 else x, device) for x in job.inputs]
     # Channels that were last still are in memory, which is its fast layout.
     x, *indices = (y if job.channels_first else y.movedim(-1, 1) for y in tensors)
     x.requires_grad_(job.gradient)

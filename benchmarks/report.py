@@ -21,15 +21,19 @@ class Row:
         return min(self.peers.values()) / self.ours[HEADLINE] if self.peers else None
 
 
+def markdown(heads: list[str], rows: list[list[str]]) -> str:
+    """A table whose columns after the first hold numbers."""
+    return "".join(f"| {' | '.join(line)} |\n" for line in (heads, ["---", *["--:"] * (len(heads) - 1)], *rows))
+
+
 def table(rows: list[Row]) -> str:
-    """In Markdown."""
     columns = [*{name: 0 for row in rows for name in row.ours}, *{name: 0 for row in rows for name in row.peers}]
-    lines = [["Case", *columns, "Speed-up"], ["---", *["--:"] * (len(columns) + 1)]]
+    lines = []
     for row in rows:
         times = row.ours | row.peers
         cells = [f"{times[name]:,.{int(times[name] < 10)}f}" if name in times else "" for name in columns]
         lines.append([row.case, *cells, f"{row.speedup:.1f}x" if row.speedup else ""])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return markdown(["Case", *columns, "Speed-up"], lines)
 
 
 def save_chart(rows: list[Row], title: str, path: pathlib.Path) -> None:

@@ -14,20 +14,22 @@ import boxes
 import harness
 import image
 import jaxops
+import model
 import pooling
-import regions
 import report
+import roi
 import slicing
 import soft
 
 FAMILIES = {
     "boxes": boxes.CASES,
     "soft": soft.CASES,
-    "regions": regions.CASES,
+    "roi": roi.CASES,
     "image": image.CASES,
     "pooling": pooling.CASES,
     "slicing": slicing.CASES,
     "blas": blas.CASES,
+    "model": model.CASES,
 }
 
 
@@ -67,10 +69,11 @@ def main() -> None:
     if not any(chosen.values()):
         parser.error("no case matches; they are:\n" + "\n".join(c.name for cases in FAMILIES.values() for c in cases))
 
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leaves the peers some GPU memory.
+    before = dict(os.environ)
+    harness.set_environment()
+    if os.environ != before:
+        os.execv(sys.executable, [sys.executable, *sys.argv])
     device = jax.devices(options.device)[0]
-    if device.platform == "cpu" and not harness.MALLOC_SETTINGS.keys() <= os.environ.keys():
-        os.execve(sys.executable, [sys.executable, *sys.argv], harness.MALLOC_SETTINGS | dict(os.environ))
 
     processor = f"{platform.machine()}, {os.cpu_count()} cores, {jaxops.build_info().cpu_isa}"
     title = f"{processor if device.platform == 'cpu' else device.device_kind}, jax {jax.__version__}"

@@ -42,7 +42,8 @@ def main() -> None:
     parser.add_argument("--most", type=int, default=len(cores), help="cores (default: %(default)s)")
     options = parser.parse_args()
 
-    os.environ |= harness.MALLOC_SETTINGS | {"JAX_PLATFORMS": "cpu"}
+    harness.set_environment()
+    os.environ["JAX_PLATFORMS"] = "cpu"
     counts = [2**power for power in range(min(options.most, len(cores)).bit_length())]
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         columns = [pool.submit(measure, cores[:count], options.seconds).result() for count in counts]

@@ -11,33 +11,41 @@ import numpy as np
 
 import jaxops
 from harness import HEADLINE, Case, Contender, cpu_share, in_program, mean_difference, ours
-from slicing_peers import Job, PoolingJob, peers, sample, todense_and_pool
+from slicing_peers import Job, PoolingJob, peers, pooling_peers, sample
 
 
-def _parts(matrix: Any, dtype: Any = np.float32) -> tuple[np.ndarray, ...]:
+def parts(matrix: Any, dtype: Any = np.float32) -> tuple[np.ndarray, ...]:
     return (matrix,) if isinstance(matrix, np.ndarray) else (matrix.data.astype(dtype), matrix.indices, matrix.indptr)
 
 
-def _slice(job: Job, matrix: Any, positions: jax.Array) -> jax.Array:
+def _joined(job: Job, *arrays: jax.Array) -> Any:
+    return jaxops.CSR(*arrays, job.shape) if job.entries else arrays[0]
+
+
+def _slice(job: Job, matrix: Any, positions: jax.Array, **options: Any) -> jax.Array:
     if isinstance(job.size, int):
-        return jaxops.take_rows(matrix, positions)
-    return jaxops.slice_matrix(matrix, positions, job.size)
+        return jaxops.take_rows(matrix, positions, **options)
+    return jaxops.slice_matrix(matrix, positions, job.size, **options)
+
+
+def read(job: Job, *inputs: jax.Array, **options: Any) -> jax.Array:
+    return _slice(job, _joined(job, *inputs[:-1]), inputs[-1], **options)
+
+
+def pool(job: PoolingJob, *arrays: jax.Array, **options: Any) -> jax.Array:
+    matrix = jaxops.CSR(*arrays, job.shape)
+    return jaxops.sparse_max_pool(matrix, job.image, job.taps, job.stride, job.padding, **options)
 
 
 def _slicing(job: Job, device: jax.Device) -> Iterator[Contender]:
-    *parts, positions = inputs = jax.device_put((*_parts(job.matrix, job.dtype), job.positions), device)
-
-    def join(*parts: jax.Array) -> Any:
-        return jaxops.CSR(*parts, job.shape) if job.entries else parts[0]
-
-    def call(*inputs: jax.Array) -> jax.Array:
-        return _slice(job, join(*inputs[:-1]), inputs[-1])
+    *arrays, positions = inputs = jax.device_put((*parts(job.matrix, job.dtype), job.positions), device)
+    call = functools.partial(read, job)
 
     yield ours(HEADLINE, job.program(call), inputs, sample)
     if not job.gradient:
-        yield ours("eager", functools.partial(_slice, job), (join(*parts), positions), sample)
+        yield ours("eager", functools.partial(_slice, job), (_joined(job, *arrays), positions), sample)
     if job.windows > 1 or isinstance(job.size, int):
-        axes = (*[None] * len(parts), 0)
+        axes = (*[None] * len(arrays), 0)
         mapped = jax.vmap(call if job.windows > 1 else lambda *x: call(*x[:-1], x[-1][None])[0], axes)
         yield ours("vmap", job.program(mapped), inputs, sample)
     if device.platform != "cpu" and not job.gradient:
@@ -47,18 +55,12 @@ def _slicing(job: Job, device: jax.Device) -> Iterator[Contender]:
 
 def _pooling(job: PoolingJob, device: jax.Device) -> Iterator[Contender]:
     job = dataclasses.replace(job, rows=cpu_share((job.rows,), device)[0]) if job.gradient else job
-    inputs = jax.device_put(_parts(job.matrix), device)
-
-    def call(*parts: jax.Array) -> jax.Array:
-        return jaxops.sparse_max_pool(
-            jaxops.CSR(*parts, job.matrix.shape), job.image, job.taps, job.stride, job.padding
-        )
+    inputs, call = jax.device_put(parts(job.matrix), device), functools.partial(pool, job)
 
     yield ours(HEADLINE, job.program(call), inputs, sample)
     if not job.gradient:
         yield ours("eager", call, inputs, sample)
-    program = job.program(functools.partial(todense_and_pool, job))
-    yield Contender("plain JAX", lambda: program(*inputs), sample, is_peer=True)
+    yield from pooling_peers(job, device, inputs)
 
 
 def _case(name: str, job: Job | PoolingJob) -> Case:

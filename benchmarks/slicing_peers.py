@@ -54,7 +54,7 @@ class Job:
         return matrix[row : row + height, column : column + width]
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def _matrix(shape: tuple[int, int], entries: int | None, skew: str | None, dtype: Any) -> Any:
     if entries is None:
         return np.random.default_rng(0).integers(1, 256, shape, np.uint8).astype(dtype)
@@ -110,13 +110,21 @@ class PoolingJob:
         return (self.taps - 1) // 2
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, math.prod(self.image)
+
+    @property
     def matrix(self) -> scipy.sparse.csr_array:
-        shape = (self.rows, math.prod(self.image))
-        return _matrix(shape, round(math.prod(shape) * self.density), None, np.float32)
+        return _matrix(self.shape, round(math.prod(self.shape) * self.density), None, np.float32)
 
 
-def todense_and_pool(job: PoolingJob, *parts: jax.Array) -> jax.Array:
-    matrix = sparse.BCSR(parts, shape=job.matrix.shape, indices_sorted=True, unique_indices=True)
+def _todense_and_pool(job: PoolingJob, *parts: jax.Array) -> jax.Array:
+    matrix = sparse.BCSR(parts, shape=job.shape, indices_sorted=True, unique_indices=True)
     padding = [(0, 0)] * 2 + [(job.padding, job.padding)] * 2
     images = matrix.todense().reshape(-1, *job.image)
     return lax.reduce_window(images, -np.inf, lax.max, (1, 1, *[job.taps] * 2), (1, 1, *[job.stride] * 2), padding)
+
+
+def pooling_peers(job: PoolingJob, device: jax.Device, inputs: Any) -> Iterator[Contender]:
+    program = job.program(functools.partial(_todense_and_pool, job))
+    yield Contender("plain JAX", lambda: program(*inputs), sample, is_peer=True)

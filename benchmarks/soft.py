@@ -10,7 +10,7 @@ import numpy as np
 
 import jaxops
 import workloads
-from boxes_peers import kept_pairs
+from boxes_peers import Job, kept_pairs
 from harness import HEADLINE, Case, Contender, in_program, installed, ours
 
 _SIGMA, _THRESHOLD = 0.5, 0.001
@@ -48,26 +48,37 @@ def _opencv(max_output: int, boxes: np.ndarray, scores: np.ndarray) -> Contender
     return Contender("OpenCV", call, kept_pairs, True, id)
 
 
+def _answer(found: Any) -> set[tuple[int, int]]:
+    return kept_pairs(np.atleast_2d(found.indices if isinstance(found, jaxops.Detections) else found[0]))
+
+
+def _inputs(job: Job, device: jax.Device) -> tuple[jax.Array, jax.Array]:
+    boxes, scores = job.boxes, job.scores[..., 0]
+    return jax.device_put((boxes, scores) if len(boxes) > 1 else (boxes[0], scores[0]), device)
+
+
+def peers(job: Job, device: jax.Device) -> Iterator[Contender]:
+    plain, inputs = functools.partial(_plain_jax, job.max_output), _inputs(job, device)
+    program = jax.jit(jax.vmap(plain) if len(job.boxes) > 1 else plain)
+    yield Contender("plain JAX", lambda: program(*inputs), _answer, is_peer=True)
+    if device.platform == "cpu" and installed("cv2"):
+        yield _opencv(job.max_output, job.boxes, job.scores[..., 0])
+
+
 def _contenders(kind: str, count: int, max_output: int, images: int, device: jax.Device) -> Iterator[Contender]:
     scenes = (getattr(workloads, kind)(count, seed) for seed in range(images))
     boxes, scores = (np.stack(part) for part in zip(*scenes, strict=True))
-    inputs = jax.device_put((boxes, scores) if images > 1 else (boxes[0], scores[0]), device)
+    job = Job(boxes, scores[..., None], 0, count, max_output)
+    inputs = _inputs(job, device)
     soft_nms = functools.partial(jaxops.soft_nms, max_output=max_output, sigma=_SIGMA, score_threshold=_THRESHOLD)
 
-    def answer(found: Any) -> set[tuple[int, int]]:
-        return kept_pairs(np.atleast_2d(found.indices if isinstance(found, jaxops.Detections) else found[0]))
-
-    yield ours(HEADLINE, jax.jit(soft_nms), inputs, answer)
-    yield ours("eager", soft_nms, inputs, answer)
+    yield ours(HEADLINE, jax.jit(soft_nms), inputs, _answer)
+    yield ours("eager", soft_nms, inputs, _answer)
     if images > 1:
-        yield ours("vmap", jax.jit(jax.vmap(soft_nms)), inputs, answer)
+        yield ours("vmap", jax.jit(jax.vmap(soft_nms)), inputs, _answer)
     if device.platform != "cpu":
-        yield in_program("in a program", soft_nms, inputs, answer)
-    plain = functools.partial(_plain_jax, max_output)
-    program = jax.jit(jax.vmap(plain) if images > 1 else plain)
-    yield Contender("plain JAX", lambda: program(*inputs), answer, is_peer=True)
-    if device.platform == "cpu" and installed("cv2"):
-        yield _opencv(max_output, boxes, scores)
+        yield in_program("in a program", soft_nms, inputs, _answer)
+    yield from peers(job, device)
 
 
 def _case(kind: str, count: int, max_output: int, images: int = 1) -> Case:

@@ -40,6 +40,8 @@ class Op:
         plain: The implementation in plain JAX.
         attributes: The handler's attributes. None may depend on the batch, as a handler sees only its shard.
         cuda_scratch: The shapes and dtypes of further results, which the CUDA handler uses as working memory.
+        prefers_plain: Whether plain JAX is the faster on a `platform` that has kernels, and so the default. It sees
+            no batch, which vmap and sharding change, and no symbolic size.
         broadcasts: Whether the kernels follow operands that broadcast. If not, they get copies.
         is_lookup: Whether it has query axes, which its functions see as part of an item.
     """
@@ -49,6 +51,7 @@ class Op:
     plain: Callable[..., Sequence[jax.Array]]
     attributes: Callable[..., Mapping[str, Any]]
     cuda_scratch: Callable[..., Sequence[jax.ShapeDtypeStruct]] = lambda *operands, options: ()
+    prefers_plain: Callable[..., bool] = lambda *operands, options, platform: False
     broadcasts: bool = True
     is_lookup: bool = False
 
@@ -188,6 +191,9 @@ def _lower(
         ranks += ranks[-1:] * (len(ctx.avals_out) - 1)
         if lowered := _sharding.lower_lookup(functools.partial(primitive.bind, **params), ranks, ctx, operands):
             return lowered
+    if implementation is None and platform and not _is_symbolic((*ctx.avals_in, *ctx.avals_out)):
+        items = _items(ctx.avals_in, params["batch_rank"])
+        implementation = "xla" if op.prefers_plain(*items, options=params["options"], platform=platform) else None
     if implementation != "xla" and platform in _build.EXTENSIONS:
         return _lower_kernel(op, platform, ctx, operands, params)
     advice = "Reinstall it with nvcc on PATH and JAXOPS_CUDA=ON to get its CUDA kernels."
@@ -199,6 +205,10 @@ def _lower(
 
     plain = functools.partial(op.plain, options=params["options"])
     return _lower_jax(functools.partial(_map, plain, params["batch_rank"]), ctx, operands)
+
+
+def _is_symbolic(avals: Sequence[Any]) -> bool:
+    return any(jax.export.is_symbolic_dim(size) for x in avals for size in x.shape)
 
 
 def _map(function: Callable[..., Sequence[jax.Array]], batch_rank: int, *arrays: jax.Array) -> Sequence[jax.Array]:
@@ -226,8 +236,7 @@ def _lower_kernel(
         scratch = op.cuda_scratch(*_items(inputs, batch_rank), options=options)
         outputs += [ShapedArray((*outputs[0].shape[:batch_rank], *item.shape), item.dtype) for item in scratch]
 
-    symbolic = any(jax.export.is_symbolic_dim(size) for x in (*inputs, *outputs) for size in x.shape)
-    partitioned = batch_rank > 0 and not symbolic and _sharding.may_be_partitioned(ctx)
+    partitioned = batch_rank > 0 and not _is_symbolic((*inputs, *outputs)) and _sharding.may_be_partitioned(ctx)
     partitioned &= not (op.is_lookup and _sharding.shares_a_table(inputs, batch_rank))
     # XLA would split a size-1 axis too, and leave every shard but the first with zeros.
     if partitioned or not op.broadcasts or batch_rank > _MAX_BROADCAST_RANK:

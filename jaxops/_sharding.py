@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
@@ -94,8 +95,11 @@ def lower_lookup(
         )
 
     def local(*arrays: jax.Array) -> Sequence[jax.Array]:
-        results = lookup(*arrays)
-        return lax.psum(results, across_queries) if ranks[-1] == batch_rank else results
+        if not across_queries or ranks[-1] != batch_rank:
+            return lookup(*arrays)
+        dtype = arrays[0].dtype  # A half type is rounded after the sum over the devices.
+        parts = lookup(arrays[0].astype(np.float32 if dtype.itemsize < 4 else dtype), *arrays[1:])
+        return [x.astype(dtype) for x in lax.psum(parts, across_queries)]
 
     def split(*arrays: jax.Array) -> Sequence[jax.Array]:
         placed = jax.sharding.reshard(arrays, specs(stated)[: len(inputs)]) if mesh.explicit_axes else arrays

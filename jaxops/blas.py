@@ -76,8 +76,9 @@ def _asum(x: jax.Array) -> jax.Array:
     if not np.ndim(x):
         raise ValueError("x must have shape (..., N), got a scalar")
     dtype, wide = _dtypes(x)
-    x = x.astype(wide)
-    return (jnp.abs(x.real) + jnp.abs(x.imag)).sum(-1).astype(jnp.finfo(dtype).dtype)
+    x = x.astype(dtype)
+    magnitudes = jnp.abs(x.real) + jnp.abs(x.imag) if jnp.iscomplexobj(x) else jnp.abs(x)
+    return magnitudes.sum(-1, jnp.finfo(wide).dtype).astype(jnp.finfo(dtype).dtype)
 
 
 def _numbers(name: str, value: ArrayLike) -> Any:

@@ -8,6 +8,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import pytest
 
+import initcheck
 import jaxops
 from jaxops import _build
 
@@ -22,6 +23,15 @@ PLAIN = ["cpu-xla"]
 if jax.default_backend() == "gpu":
     KERNELS.append("gpu-native")
     PLAIN.append("gpu-xla")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--initcheck", action="store_true", help="copy the kernels' operands and results; see testing.md")
+
+
+def pytest_configure(config):
+    if config.getoption("--initcheck"):
+        initcheck.isolate_kernels()
 
 
 @contextlib.contextmanager

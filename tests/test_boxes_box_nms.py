@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import boxes_reference
 import jaxops
-import reference
 import workloads
 
 ROWS = np.float32(
@@ -52,7 +52,9 @@ def test_wide_rows_are_carried_along(count, topk, dtype, implementation):
     )
     for image, result in zip(data, function(data), strict=True):
         ids = image[:, 7]
-        kept = reference.nms(image[:, 51:55], image[:, 116], 0.4, ids, ids != -1, 0.02, topk if topk > 0 else None)
+        kept = boxes_reference.nms(
+            image[:, 51:55], image[:, 116], 0.4, ids, ids != -1, 0.02, topk if topk > 0 else None
+        )
         np.testing.assert_array_equal(result, padded(image[kept], count))
 
 

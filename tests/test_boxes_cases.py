@@ -7,7 +7,7 @@ import pytest
 
 import jaxops
 import workloads
-from reference import kept_rows
+from boxes_reference import kept_rows
 
 NAN, INF = np.nan, np.inf
 SQUARE = [0, 0, 4, 4]

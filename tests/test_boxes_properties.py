@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import boxes_reference
 import jaxops
-import reference
 import workloads
-from reference import kept_rows
+from boxes_reference import kept_rows
 
 
 def lattice(rng, count):
@@ -68,7 +68,7 @@ def trial(scene, count, seed, **limits):
         "score_threshold": rng.choice([-np.inf, -np.inf, 0.0, 0.01]),
         **limits,
     }
-    return {"boxes": boxes, "scores": scores, **options}, reference.nms(boxes, scores, **options)
+    return {"boxes": boxes, "scores": scores, **options}, boxes_reference.nms(boxes, scores, **options)
 
 
 def check(implementation, *args, **limits):
@@ -100,7 +100,7 @@ def test_scores_that_mislead_the_sample(kernel):
     boxes, scores = workloads.scattered(step * len(draws))
     scores[draws * step + (draws * 0x9E3779B9 % 2**32 * step >> 32)] += 1
     found = jaxops.nms(boxes, scores, top_k=3000, implementation=kernel)
-    assert kept_rows(found) == reference.nms(boxes, scores, top_k=3000)
+    assert kept_rows(found) == boxes_reference.nms(boxes, scores, top_k=3000)
 
 
 @pytest.mark.parametrize("threshold", [0.2, 0.4])
@@ -109,7 +109,7 @@ def test_very_many_survivors(threshold, kernel):
     boxes, scores = workloads.scattered(3000)
     boxes, copies = np.round(boxes), 70
     offsets = np.repeat(np.arange(copies, dtype=np.float32) * 2048, len(boxes))[:, None]
-    kept = np.tile(np.isin(np.arange(len(boxes)), reference.nms(boxes, scores, threshold)), copies)
+    kept = np.tile(np.isin(np.arange(len(boxes)), boxes_reference.nms(boxes, scores, threshold)), copies)
     boxes, scores = np.tile(boxes, (copies, 1)) + offsets, np.tile(scores, copies)
     ranked = np.argsort(-scores, kind="stable")
     assert kept_rows(jaxops.nms(boxes, scores, threshold, implementation=kernel)) == ranked[kept[ranked]].tolist()
@@ -205,7 +205,7 @@ def test_dtypes(box_dtype, score_dtype, implementation, x64):
         scores = (np.round(scores, 2) - 0.2 + rng.random(count) * 1e-12).astype(jnp.dtype(score_dtype))
         boxes = (boxes + rng.random(boxes.shape) * 1e-5).astype(jnp.dtype(box_dtype))
         found = jaxops.nms(boxes, scores, 0.3, **options, implementation=implementation)
-        assert kept_rows(found) == reference.nms(boxes, scores, 0.3, **options)
+        assert kept_rows(found) == boxes_reference.nms(boxes, scores, 0.3, **options)
         assert (found.boxes.dtype, found.scores.dtype, found.indices.dtype) == (boxes.dtype, scores.dtype, np.int32)
 
 
@@ -213,7 +213,7 @@ def test_dtypes(box_dtype, score_dtype, implementation, x64):
 def test_float64_beyond_float32(scale, offset, kernel, x64):
     boxes, scores = workloads.scattered(3000)
     boxes = boxes.astype(np.float64) * scale + offset
-    assert kept_rows(jaxops.nms(boxes, scores, 0.3, implementation=kernel)) == reference.nms(boxes, scores, 0.3)
+    assert kept_rows(jaxops.nms(boxes, scores, 0.3, implementation=kernel)) == boxes_reference.nms(boxes, scores, 0.3)
 
 
 @pytest.mark.parametrize("per_class", [False, True])
@@ -234,7 +234,7 @@ def test_multiclass(per_class, anchors, classes, options, implementation):
     valid = rng.random((3, anchors)) < 0.8
     found = jax.device_get(jaxops.multiclass_nms(boxes, scores, valid=valid, **options, implementation=implementation))
     for i, count in enumerate(found.count):
-        rows, labels = np.transpose(reference.multiclass_nms(boxes[i], scores[i], valid=valid[i], **options))
+        rows, labels = np.transpose(boxes_reference.multiclass_nms(boxes[i], scores[i], valid=valid[i], **options))
         padding = options["max_output"] - count
         assert found.indices[i].tolist() == [*rows, *[-1] * padding]
         assert found.classes[i].tolist() == [*labels, *[-1] * padding]
@@ -255,7 +255,7 @@ def test_real_detector_output(implementation):
     found = jax.device_get(jax.jit(jax.vmap(function))(data["boxes"], data["scores"]))
     for i, count in enumerate(found.count):
         pairs = list(zip(found.indices[i, :count], found.classes[i, :count], strict=True))
-        assert pairs == reference.multiclass_nms(data["boxes"][i], data["scores"][i], 0.3, **options)
+        assert pairs == boxes_reference.multiclass_nms(data["boxes"][i], data["scores"][i], 0.3, **options)
 
 
 @pytest.mark.parametrize("scene", [workloads.clustered, workloads.scattered])

@@ -10,7 +10,7 @@ import pytest
 
 import jaxops
 import workloads
-from reference import check_soft_nms, kept_rows
+from boxes_reference import check_soft_nms, kept_rows
 
 BOXES = np.float32([[0, 0, 4, 4], [0, 0, 4, 2], [9, 9, 10, 10]])
 SCORES = np.float32([0.9, 0.8, 0.6])

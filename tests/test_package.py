@@ -1,10 +1,8 @@
 """The commands and snippets that the docs give."""
 
 import os
-import pathlib
 import re
 import shutil
-import subprocess
 import sys
 
 import numpy as np
@@ -12,13 +10,7 @@ import pytest
 from PIL import Image
 
 import jaxops
-
-ROOT = pathlib.Path(__file__).parents[1]
-
-
-def python(*arguments, cwd, **environment):
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, timeout=300)
+from commands import ROOT, promised_output, python, snippets
 
 
 def test_build_info():
@@ -71,7 +63,16 @@ def test_linear_model_example(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "case", ["scattered 507", "333x499", "max 3x3/2, 109x73x37", "3x301x203", "clustered 300, 100", "7x7, 8 channels"]
+    "case",
+    [
+        "scattered 507",
+        "333x499",
+        "max 3x3/2, 109x73x37",
+        "3x301x203",
+        "clustered 300, 100",
+        "7x7, 8 channels",
+        "one photo",
+    ],
 )
 def test_benchmark_command(case, tmp_path):
     result = python(ROOT / "benchmarks/run.py", case, "--seconds=0", cwd=tmp_path)
@@ -79,6 +80,26 @@ def test_benchmark_command(case, tmp_path):
     (table,) = (tmp_path / "benchmark-results").glob("*.md")
     assert "plain JAX" in table.read_text(encoding="utf-8")
     assert table.with_suffix(".png").exists()
+
+
+def test_the_chart_shows_the_readmes_figures(tmp_path):
+    result = python(ROOT / "benchmarks/headline.py", "speed.svg", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    drawn, kept = (
+        re.findall(r">([^<]+)</text>", (folder / "speed.svg").read_text(encoding="utf-8"))
+        for folder in (tmp_path, ROOT / "docs")
+    )
+    assert drawn == kept != [], "run benchmarks/headline.py"
+
+
+def test_sweep_command(tmp_path):
+    """One small draw of every function. It also checks each against plain JAX."""
+    options = ("--draws=1", "--most=0.002", "--seconds=0", "--jobs=2", "--no-peers")
+    result = python(ROOT / "benchmarks/sweep.py", *options, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    timed = set(re.findall(r"^\| `(\w+)` ", result.stdout, re.MULTILINE))
+    public = {name for name in (*jaxops.__all__, *jaxops.blas.__all__) if name.islower()}
+    assert timed == public - {"blas", "build_info", "export_checks"}
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs to limit the cores")
@@ -92,8 +113,7 @@ def test_scaling_command(tmp_path):
     "page", ["README.md", "docs/boxes.md", "docs/images.md", "docs/pooling.md", "docs/matrices.md", "docs/porting.md"]
 )
 def test_snippets(page, tmp_path):
-    """A comment after a print is its output."""
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))
+    code = "\n".join(snippets(page))
     result = python("-c", code, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.splitlines() == re.findall(r"print\(.*\)  # (.*)", code) != []
+    assert result.stdout.splitlines() == promised_output(code) != []

@@ -143,6 +143,32 @@ def test_chosen_geometries(name, check, implementation):
     check(CHOSEN[name], np.random.default_rng(list(CHOSEN).index(name)), implementation)
 
 
+@pytest.mark.parametrize("check", [check_max, check_avg])
+@pytest.mark.parametrize(
+    ("planes", "windows", "taps", "dtype"),
+    [
+        (1, 1, 3, np.float32),
+        (16, 1, 9, jnp.bfloat16),
+        (37, 1, 16, np.float16),
+        (3, 11, 17, np.float64),
+        (2, 700, 49, np.float32),
+        (300, 1, 255, jnp.bfloat16),
+        (19, 1, 1001, np.float32),
+    ],
+)
+def test_windows_end_to_end(planes, windows, taps, dtype, check, kernel, x64):
+    geometry = Geometry(1, (windows * taps,), planes, (taps,), (taps,), planar=True)
+    check(geometry, np.random.default_rng(taps), kernel, dtype)
+
+
+@pytest.mark.parametrize("pool", [jaxops.adaptive_max_pool, jaxops.adaptive_avg_pool])
+def test_a_plane_does_not_reach_its_neighbours(pool, kernel):
+    x = np.ones((1, 40, 3, 3), np.float32)
+    x[0, ::2, 0, 0] = np.nan
+    found = pool(x, 1, channel_axis=1, implementation=kernel)
+    np.testing.assert_allclose(found.ravel(), [np.nan, 1] * 20, rtol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 def test_maxima_larger_than_the_cache(dtype, kernel):
     geometry = Geometry(56 // np.dtype(dtype).itemsize, (64, 64), 128, (3, 3), (2, 2), SAME)
@@ -188,3 +214,24 @@ def test_unpool(seed, implementation, x64):
     np.testing.assert_array_equal(unpool(x), expected, strict=True)
     if x.dtype != np.int8:
         np.testing.assert_array_equal(jax.vjp(unpool, x)[1](cotangent)[0], gradient, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("planes", "values", "cells", "channels"),
+    [(2500, 9, 30, 3), (3, 700, 1000, 70), (2, 9000, 30_001, 1), (2, 4000, 5001, 11), (3, 300_000, 700_000, 3)],
+    ids=["planes in a tile", "groups of channels", "ranges of cells", "both", "too large for tiles"],
+)
+def test_unpool_of_many_tiles(planes, values, cells, channels, kernel):
+    rng = np.random.default_rng(0)
+    x, cotangent = (rng.random((planes, size, channels), np.float32) for size in (values, cells))
+    indices = rng.integers(-5, cells + 5, x.shape, np.int32)
+    plane, position, channel = np.indices(x.shape, sparse=True)
+    slots = plane, np.where((indices >= 0) & (indices < cells), indices, cells), channel  # A spare cell for the rest.
+    winners = np.full((planes, cells + 1, channels), -1)
+    np.maximum.at(winners, slots, position)
+    winners[:, cells] = -1
+
+    found, backward = jax.vjp(lambda x: jaxops.max_unpool(x, indices, (cells,), implementation=kernel), x)
+    np.testing.assert_array_equal(found, np.where(winners < 0, 0, x[plane, winners, channel])[:, :cells])
+    read_back = np.take_along_axis(cotangent, indices.clip(0, cells - 1), 1)
+    np.testing.assert_array_equal(backward(cotangent)[0], np.where(winners[slots] == position, read_back, 0))

@@ -317,3 +317,16 @@ def test_sharded_boxes_of_one_image():
     np.testing.assert_array_equal(jaxops.nms(*on(AxisType.Auto)).indices, expected.indices)
     with pytest.raises(ValueError, match="only batch axes"):
         jaxops.nms(*on(AxisType.Explicit))
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("implementation", ["native", "xla"])
+def test_half_gradients_are_rounded_after_the_sum_over_devices(implementation, kind):
+    def gradient(matrix, rows, cotangent):
+        return jax.vjp(lambda x: jaxops.take_rows(x, rows, implementation=implementation), matrix)[1](cotangent)[0]
+
+    mesh = jax.make_mesh((4,), ("data",), (kind,), devices=jax.devices("cpu")[:4])
+    cotangent = np.float16([4e4, 4e4, -4e4, -4e4, 1, 0, 0, 0])[:, None].repeat(8, 1)  # Each half overflows alone.
+    with jax.set_mesh(mesh):
+        split = jax.device_put((np.zeros(8, np.int32), cotangent), NamedSharding(mesh, P("data")))
+        assert jax.jit(gradient)(np.zeros((2, 8), np.float16), *split).tolist() == [[1] * 8, [0] * 8]

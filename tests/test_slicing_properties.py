@@ -84,6 +84,20 @@ def test_many_tiles(shape, length, size, kernel):
     check_rows(untidy, rng.integers(-1, shape[0], size[0]), kernel, rng)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
+@pytest.mark.parametrize(
+    ("shape", "count"), [((2, 9, 3), 9000), ((3000, 61), 40), ((700, 99), 5000), ((5, 40_001), 30)]
+)
+def test_dense_gradients_of_half_types_are_rounded_once(shape, count, dtype, implementation):
+    rng = np.random.default_rng(0)
+    rows = rng.integers(-1, shape[-2], count)
+    cotangent = rng.integers(1, 9, (*shape[:-2], count, shape[-1]))
+    sums = np.zeros((*shape[:-2], shape[-2] + 1, shape[-1]))
+    np.add.at(sums, (..., rows, slice(None)), cotangent)
+    _, backward = jax.vjp(lambda x: jaxops.take_rows(x, rows, implementation=implementation), np.zeros(shape, dtype))
+    assert_same(backward(cotangent.astype(dtype))[0], sums[..., :-1, :].astype(dtype))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_corrupt_pointers_and_indices(seed, implementation, x64):
     """Gives some result, which for the rows whose pointers are sound is the right one."""

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
+import boxes_reference
 import jaxops
-import reference
 import workloads
-from reference import kept_rows
+from boxes_reference import kept_rows
 
 BOXES, SCORES = (np.stack(x) for x in zip(*(workloads.clustered(60, seed, 4) for seed in range(6)), strict=True))
-EXPECTED = [reference.nms(*image) for image in zip(BOXES, SCORES, strict=True)]
+EXPECTED = [boxes_reference.nms(*image) for image in zip(BOXES, SCORES, strict=True)]
 
 
 def rows_by_image(found):
@@ -31,7 +31,7 @@ def test_leading_axes_and_broadcast_options(implementation):
         boxes, scores, thresholds, classes=classes, score_threshold=[0, 0.1, 0.2], implementation=implementation
     )
     assert rows_by_image(found) == [
-        reference.nms(boxes[i, j], scores[i, j], thresholds[i, 0], classes, score_threshold=j / 10)
+        boxes_reference.nms(boxes[i, j], scores[i, j], thresholds[i, 0], classes, score_threshold=j / 10)
         for i, j in np.ndindex(2, 3)
     ]
     np.testing.assert_array_equal(found.classes, np.where(found.valid, found.indices % 2, -1))
@@ -43,7 +43,7 @@ def test_nested_vmap_is_one_call(implementation):
         function = jax.vmap(function, in_axes)
     arguments = (BOXES[:2].transpose(1, 2, 0), SCORES[:3].T, np.float32([0.1, 0.3, 0.5, 0.7]))
     assert rows_by_image(function(*arguments)) == [
-        reference.nms(boxes, scores, threshold)
+        boxes_reference.nms(boxes, scores, threshold)
         for scores, threshold, boxes in itertools.product(SCORES[:3], arguments[2], BOXES[:2])
     ]
     if implementation == "native":
@@ -59,7 +59,7 @@ def test_ten_alternating_vmaps(implementation):
         function = jax.vmap(function, (0, None) if level % 2 else (None, 0))
     picks = np.arange(32).reshape([2] * 5) % 6
     found = function(BOXES[picks, :9], SCORES[picks, :9])
-    answers = {pair: reference.nms(BOXES[pair[0], :9], SCORES[pair[1], :9]) for pair in np.ndindex(6, 6)}
+    answers = {pair: boxes_reference.nms(BOXES[pair[0], :9], SCORES[pair[1], :9]) for pair in np.ndindex(6, 6)}
     assert rows_by_image(found) == [answers[picks[at[::2]], picks[at[1::2]]] for at in np.ndindex(*[2] * 10)]
 
 
@@ -85,13 +85,17 @@ def test_new_thresholds_do_not_recompile(caplog):
     with jax.log_compiles():
         found = jaxops.nms(boxes, scores, 0.22, score_threshold=0.02)
     assert "Compiling" not in caplog.text
-    assert kept_rows(found) == reference.nms(BOXES[0], SCORES[0], 0.22, score_threshold=0.02)
+    assert kept_rows(found) == boxes_reference.nms(BOXES[0], SCORES[0], 0.22, score_threshold=0.02)
 
 
 def test_constant_inputs_leak_no_tracer():
     boxes, scores = jnp.asarray(BOXES[0]), jnp.asarray(SCORES[0])
     inside = jax.jit(lambda: jaxops.nms(boxes, scores, 0.123))()
-    assert kept_rows(inside) == kept_rows(jaxops.nms(boxes, scores, 0.123)) == reference.nms(BOXES[0], SCORES[0], 0.123)
+    assert (
+        kept_rows(inside)
+        == kept_rows(jaxops.nms(boxes, scores, 0.123))
+        == boxes_reference.nms(BOXES[0], SCORES[0], 0.123)
+    )
 
 
 def test_deleting_new_live_arrays_breaks_no_later_call():
@@ -121,7 +125,7 @@ def test_gradient_where_the_kernel_sees_converted_inputs(box_dtype, implementati
     boxes = BOXES[0].astype(box_dtype)
     gradient = jax.grad(lambda s: jaxops.nms(boxes, s, implementation=implementation).scores.sum())(SCORES[0])
     assert gradient.dtype == np.float32
-    np.testing.assert_array_equal(gradient, np.isin(np.arange(60), reference.nms(boxes, SCORES[0])))
+    np.testing.assert_array_equal(gradient, np.isin(np.arange(60), boxes_reference.nms(boxes, SCORES[0])))
 
 
 def test_derivatives_to_second_order(implementation, x64):
@@ -136,7 +140,7 @@ def test_derivatives_to_second_order(implementation, x64):
 @functools.cache
 def large_scene():
     boxes, scores = workloads.scattered(9000)
-    return boxes, scores, reference.nms(boxes, scores)
+    return boxes, scores, boxes_reference.nms(boxes, scores)
 
 
 def test_many_threaded_calls_in_one_program(kernel):

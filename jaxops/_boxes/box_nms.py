@@ -11,7 +11,7 @@ from jax.core import min_dim
 from jaxops import _arguments
 from jaxops._arguments import ArrayLike
 from jaxops._boxes import geometry, select
-from jaxops._boxes.detections import take_rows
+from jaxops._boxes.detections import rows_or_fill
 from jaxops._primitive import Implementation
 
 Format = Literal["corner", "center"]
@@ -61,7 +61,7 @@ def box_nms(
         force_suppress: Whether a kept box removes boxes of other classes too.
         in_format: "corner" for x1, y1, x2, y2, or "center" for cx, cy, w, h.
         out_format: The same, for the result.
-        implementation: "native" for the kernels, "xla" for plain JAX, or None for the kernels where there are some.
+        implementation: "native" for the kernels, "xla" for plain JAX, or None for the faster of the two.
 
     Returns:
         An array like `data`: the kept rows, best first, then rows of -1.
@@ -117,7 +117,7 @@ def _box_nms(data: jax.Array, overlap_thresh: jax.Array, valid_thresh: jax.Array
     found = select.select(boxes, data, overlap_thresh, valid_thresh, classes, valid, options, settings.implementation)
 
     kept = select.pad_rows(found.indices, options)
-    result = found.boxes if boxes is data else take_rows(data, kept, -1)
+    result = found.boxes if boxes is data else rows_or_fill(data, kept, -1)
     if settings.in_format == settings.out_format:
         return result
     converted = _convert(result[..., start : start + 4], settings.in_format, settings.out_format)

@@ -48,7 +48,7 @@ class Detections:
         batch = self.indices.shape[:-1]
         if x.ndim <= len(batch) or x.shape[: len(batch)] != batch:
             raise ValueError(f"x must have shape (..., N, *rest) with the batch shape {batch}, got {x.shape}")
-        return take_rows(x, self.indices, fill)
+        return rows_or_fill(x, self.indices, fill)
 
 
 jax.export.register_pytree_node_serialization(
@@ -57,7 +57,7 @@ jax.export.register_pytree_node_serialization(
 
 
 @jax.jit
-def take_rows(x: jax.Array, rows: jax.Array, fill: jax.typing.ArrayLike) -> jax.Array:
+def rows_or_fill(x: jax.Array, rows: jax.Array, fill: jax.typing.ArrayLike) -> jax.Array:
     """Rows (..., M) of x (..., N, *rest), and `fill` for each row that `x` lacks, such as -1."""
     axis = rows.ndim - 1
     padding = with_rank(jnp.asarray(fill).astype(x.dtype), x.ndim)

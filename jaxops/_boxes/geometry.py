@@ -144,7 +144,7 @@ def _coding_inputs(name: str, value: ArrayLike, anchors: ArrayLike, weights: Arr
     return value, anchors, weights
 
 
-def _halves(x: jax.Array) -> Sequence[jax.Array]:
+def _halves(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     return x[..., :2], x[..., 2:]
 
 
@@ -154,22 +154,25 @@ def _alike(*arrays: jax.Array) -> list[jax.Array]:
     return [_arguments.with_rank(x.astype(dtype), rank) for x in arrays]
 
 
+def _convert_halves(first: jax.Array, second: jax.Array, old: Format, new: Format) -> Sequence[jax.Array]:
+    if old == "yxyx":
+        first, second = first[..., ::-1], second[..., ::-1]
+    elif old != "xyxy":
+        first, second = (first, first + second) if old == "xywh" else (first - second / 2, first + second / 2)
+    if new == "yxyx":
+        first, second = first[..., ::-1], second[..., ::-1]
+    elif new != "xyxy":
+        first, second = first if new == "xywh" else first / 2 + second / 2, second - first
+    return first, second
+
+
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _convert(boxes: jax.Array, old: Format, new: Format) -> jax.Array:
     is_float = _arguments.holds(boxes.dtype, "floats")
     has_halves = is_float or "cxcywh" in (old, new)
     values = jnp.asarray(boxes.astype(_float_dtype(boxes)) if has_halves else _arguments.as_indices(boxes))
     if old != new:
-        first, second = _halves(values)
-        if old == "yxyx":
-            first, second = first[..., ::-1], second[..., ::-1]
-        elif old != "xyxy":
-            first, second = (first, first + second) if old == "xywh" else (first - second / 2, first + second / 2)
-        if new == "yxyx":
-            first, second = first[..., ::-1], second[..., ::-1]
-        elif new != "xyxy":
-            first, second = first if new == "xywh" else first / 2 + second / 2, second - first
-        values = jnp.concatenate([first, second], -1)
+        values = jnp.concatenate(_convert_halves(*_halves(values), old, new), -1)
     return values.astype(boxes.dtype) if is_float else values
 
 
@@ -195,17 +198,19 @@ def _clip(boxes: jax.Array, size: jax.Array) -> jax.Array:
 @jax.jit
 def _encode(boxes: jax.Array, anchors: jax.Array, weights: jax.Array) -> jax.Array:
     boxes, anchors, weights = _alike(boxes, anchors, weights)
-    (centre, size), (origin, unit) = (_halves(_convert(x, "xyxy", "cxcywh")) for x in (boxes, anchors))
+    (centre, size), (origin, unit) = (_convert_halves(*_halves(x), "xyxy", "cxcywh") for x in (boxes, anchors))
     size, unit = _at_least(size, _LEAST_SIDE), _at_least(unit, _LEAST_SIDE)
-    return weights * jnp.concatenate([(centre - origin) / unit, jnp.log(size / unit)], -1)
+    shift_weights, scale_weights = _halves(weights)
+    return jnp.concatenate([shift_weights * ((centre - origin) / unit), scale_weights * jnp.log(size / unit)], -1)
 
 
 @jax.jit
 def _decode(deltas: jax.Array, anchors: jax.Array, weights: jax.Array, max_log_scale: jax.Array) -> jax.Array:
     deltas, anchors, weights = _alike(deltas, anchors, weights)
-    (shift, log_scale), (origin, unit) = _halves(deltas / weights), _halves(_convert(anchors, "xyxy", "cxcywh"))
+    shift, log_scale = map(jnp.divide, _halves(deltas), _halves(weights))
+    origin, unit = _convert_halves(*_halves(anchors), "xyxy", "cxcywh")
     scale = jnp.exp(_at_most(log_scale, max_log_scale))
-    return _convert(jnp.concatenate([origin + shift * unit, scale * unit], -1), "cxcywh", "xyxy")
+    return jnp.concatenate(_convert_halves(origin + shift * unit, scale * unit, "cxcywh", "xyxy"), -1)
 
 
 @functools.partial(jax.jit, static_argnums=2)

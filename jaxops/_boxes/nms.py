@@ -43,7 +43,7 @@ def nms(
         score_threshold: Only scores above it take part. May be traced, and may differ over the batch.
         top_k: Only this many of the best scores take part, counted across classes.
         max_output: The length M of the result. By default, min(N, `top_k`).
-        implementation: "native" for the kernels, "xla" for plain JAX, or None for the kernels where there are some.
+        implementation: "native" for the kernels, "xla" for plain JAX, or None for the faster of the two.
 
     Returns:
         The kept boxes, best first, padded to length M.

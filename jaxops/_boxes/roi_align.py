@@ -11,11 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxops import _arguments, _primitive
+from jaxops import _arguments, _maps, _primitive
 from jaxops._arguments import Array, ArrayLike
-from jaxops._boxes import geometry, regions
-from jaxops._boxes.regions_plain import Options
-from jaxops._pooling import window
+from jaxops._boxes import geometry, roi
+from jaxops._boxes.roi_plain import Options
 from jaxops._primitive import Implementation
 
 _MAX_LEVELS = 8
@@ -26,7 +25,7 @@ _MAX_SAMPLING_RATIO = 1024
 def roi_align(
     features: ArrayLike,
     boxes: ArrayLike,
-    output_size: int | Sequence[int],
+    output_size: _maps.Sizes,
     *,
     spatial_scale: float = 1.0,
     sampling_ratio: int = 0,
@@ -50,7 +49,7 @@ def roi_align(
             high. torchvision's pretrained detectors need `aligned=False, sampling_ratio=2`.
         valid: (..., R) bools. Boxes where it is false give zeros, and cost almost nothing.
         channel_axis: -1, or -3 for features (..., C, H, W).
-        implementation: "native" for the kernels, "xla" for plain JAX, or None for the kernels where there are some.
+        implementation: "native" for the kernels, "xla" for plain JAX, or None for the faster of the two.
 
     Returns:
         (..., R, h, w, C), or (..., R, C, h, w) with channels first, in the dtype of `features`.
@@ -64,7 +63,7 @@ def roi_align(
 def multiscale_roi_align(
     features: Sequence[ArrayLike],
     boxes: ArrayLike,
-    output_size: int | Sequence[int],
+    output_size: _maps.Sizes,
     *,
     spatial_scales: Sequence[float],
     sampling_ratio: int = 0,
@@ -101,7 +100,7 @@ def multiscale_roi_align(
         raise TypeError(f"features must be a list or tuple of maps, got {type(features).__name__}.{advice}")
     if not 1 <= len(features) <= _MAX_LEVELS:
         raise ValueError(f"features must have 1 to {_MAX_LEVELS} levels, got {len(features)}")
-    if not window.is_sequence(spatial_scales) or len(spatial_scales) != len(features):
+    if not _maps.is_sequence(spatial_scales) or len(spatial_scales) != len(features):
         raise ValueError(f"spatial_scales must have a scale for each of {len(features)} levels, got {spatial_scales!r}")
     scales = tuple(_arguments.positive("spatial_scales", scale) for scale in spatial_scales)
     size = _arguments.positive("canonical_size", canonical_size)
@@ -133,7 +132,7 @@ def _align(
     implementation: Implementation,
 ) -> jax.Array:
     levels, sides, layouts = zip(
-        *(window.feature_maps(x, 2, channel_axis, "features", "floats") for x in features), strict=True
+        *(_maps.feature_maps(x, 2, channel_axis, "features", "floats") for x in features), strict=True
     )
     boxes = geometry.checked("boxes", boxes, "(..., R, 4)")
     if valid is not None:
@@ -141,7 +140,7 @@ def _align(
     sampling_ratio = max(_arguments.integer("sampling_ratio", sampling_ratio), 0)
     if sampling_ratio > _MAX_SAMPLING_RATIO:
         raise ValueError(f"sampling_ratio must be at most {_MAX_SAMPLING_RATIO}, got {sampling_ratio}")
-    bins = window.sizes("output_size", output_size, 2, minimum=0)
+    bins = _maps.sizes("output_size", output_size, 2, minimum=0)
     options = Options(sides, scales, least_areas, bins, sampling_ratio, _arguments.flag("aligned", aligned), layouts[0])
     return _roi_align(levels, boxes, valid, options, implementation)
 
@@ -154,7 +153,7 @@ def _check_shapes(levels: Sequence[Array], boxes: Array, options: Options) -> No
     for x, sides in zip(levels, options.level_sides, strict=True):
         if any(isinstance(size, int) and size > _MAX_SIDE for size in x.shape[-3:]):
             raise ValueError(f"the height, width and channels of features must be at most 2**24, got {x.shape[-3:]}")
-        window.check_indexable("a map of features", sides)
+        _maps.check_indexable("a map of features", sides)
 
 
 def _is_worth_transposing(boxes: Any, channels: Any, options: Options) -> bool:
@@ -184,8 +183,8 @@ def _roi_align(
 
     def lookup(levels: Sequence[jax.Array], boxes: jax.Array, batch_rank: int) -> jax.Array:
         count = math.prod(boxes.shape[batch_rank:-1])
-        window.check_indexable("the boxes of an image times output_size", (count, *options.bins))
-        bind = functools.partial(regions.bind, batch_rank=batch_rank, implementation=implementation)
+        _maps.check_indexable("the boxes of an image times output_size", (count, *options.bins))
+        bind = functools.partial(roi.bind, batch_rank=batch_rank, implementation=implementation)
         if options.channels_first and _is_worth_transposing(count, levels[0].shape[-3], options):
             transposed = [jnp.moveaxis(x, -3, -1) for x in levels]
             return jnp.moveaxis(bind(*transposed, boxes, options=options._replace(channels_first=False))[0], -1, -3)

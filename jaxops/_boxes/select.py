@@ -25,7 +25,7 @@ from jax.core import max_dim, min_dim
 
 from jaxops import _arguments, _primitive
 from jaxops._boxes import select_plain, soft_plain
-from jaxops._boxes.detections import Detections, take_rows
+from jaxops._boxes.detections import Detections, rows_or_fill
 
 MAX_CANDIDATES = 2**30
 
@@ -96,7 +96,7 @@ def select(
 def _gather(boxes: jax.Array, scores: jax.Array, kept: jax.Array, options: Options) -> tuple[jax.Array, jax.Array]:
     """The rows and scores of the `kept` candidates."""
     rows = pad_rows(_box_rows(boxes, scores, kept, options), options)
-    return take_rows(boxes, rows, options.padding), take_rows(_candidates(scores, options), kept, 0)
+    return rows_or_fill(boxes, rows, options.padding), rows_or_fill(_candidates(scores, options), kept, 0)
 
 
 def _box_rows(boxes: jax.Array, scores: jax.Array, candidates: jax.Array, options: Options) -> jax.Array:
@@ -179,7 +179,7 @@ def _plain(
 
     def class_of(candidates: jax.Array) -> jax.Array:
         if "i" in given:
-            return take_rows(given["i"], candidates // columns, -1)
+            return rows_or_fill(given["i"], candidates // columns, -1)
         return jnp.where(candidates < 0, -1, candidates % columns)
 
     valid = jnp.repeat(given["b"], options.scores_per_row) if "b" in given else None
@@ -192,7 +192,7 @@ def _plain(
     else:
         ranked = select_plain.rank(_candidates(scores, options), score_threshold, valid, options.top_k)
         corners = boxes[:, options.box_column : options.box_column + 4]
-        corners = take_rows(corners, _box_rows(boxes, scores, ranked, options), 0)
+        corners = rows_or_fill(corners, _box_rows(boxes, scores, ranked, options), 0)
         labels = jnp.zeros_like(ranked) if options.class_agnostic else class_of(ranked)
         kept, count, *decayed = select_plain.suppress(ranked, corners, labels, iou_threshold, options.max_output)
     return [*_gather(boxes, scores, kept, options), class_of(kept), kept // columns, count, *decayed]

@@ -21,7 +21,7 @@ from jax.interpreters import ad
 
 from jaxops import _arguments, _primitive
 
-_KERNEL_DTYPES = _arguments.FLOATS | set(map(np.dtype, (np.uint8, np.uint16, np.int16, np.int32)))
+_KERNEL_DTYPES = _arguments.FLOATS | {np.dtype(name) for name in ("uint8", "uint16", "int16", "int32")}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,6 +140,19 @@ def _attributes(*operands: Any, options: Options) -> dict[str, Any]:
     return {name: getattr(options, name) for name in ("planar_source", "planar_result", "divide_by_255")}
 
 
-_affine_p = _primitive.define(_primitive.Op("jaxops_normalize_v1", _results, plain, _attributes))
+def _prefers_plain(image: jax.ShapeDtypeStruct, *statistics: Any, options: Options, platform: str) -> bool:
+    """XLA fuses it with the steps around it. The kernels gain only in moving channels, and on CPU on integers."""
+    channels = image.shape[0 if options.planar_source else 2]
+    moves = options.planar_source != options.planar_result and channels > 1
+    if platform == "cuda":
+        return not moves or channels <= 4 or options.planar_source
+    if image.dtype in _arguments.FLOATS:
+        return not moves
+    return channels == 1 or options.dtype == np.float16 or (moves and 4 < channels <= 32)
+
+
+_affine_p = _primitive.define(
+    _primitive.Op("jaxops_normalize_v1", _results, plain, _attributes, prefers_plain=_prefers_plain)
+)
 ad.primitive_jvps[_affine_p] = _jvp
 ad.primitive_transposes[_affine_p] = _transpose

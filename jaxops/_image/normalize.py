@@ -28,8 +28,7 @@ def normalize(
         std: Likewise. Unless traced, it must not be zero.
         channel_axis: -1 or -3, written negative or positive. By default, whichever of the two has length C.
         dtype: The result's float type. By default that of `images`, or float32 for integers.
-        implementation: "native" for the kernels, "xla" for plain JAX, or None for the kernels where there are some.
-            XLA can fuse "xla" with the elementwise steps next to it, which the kernel cannot be.
+        implementation: "native" for the kernels, "xla" for plain JAX, or None for the faster of the two.
 
     Returns:
         An array of the shape of `images`.

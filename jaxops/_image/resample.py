@@ -141,6 +141,8 @@ def _cuda_scratch(
     image: jax.ShapeDtypeStruct, *others: jax.ShapeDtypeStruct, options: Options
 ) -> list[jax.ShapeDtypeStruct]:
     """Room for a Plan (src/image/cuda/tile_plan.cuh), and for both axes' Taps (src/image/taps.h)."""
+    if not (options.radius or options.adjoint):
+        return []
     pixels = max_dim(image.shape[0], options.size[0]) + max_dim(image.shape[1], options.size[1])
     return [jax.ShapeDtypeStruct(((pixels + 32) // 4, 4 * (2 * max(options.radius, 1) + 9)), others[-1].dtype)]
 
@@ -184,6 +186,20 @@ def _plain(
     return affine.plain(values, mean, std, options=last_step)
 
 
-_resample_p = _primitive.define(_primitive.Op("jaxops_resample_v1", _results, _plain, _attributes, _cuda_scratch))
+def _prefers_plain(image: jax.ShapeDtypeStruct, *others: Any, options: Options, platform: str) -> bool:
+    """The kernels have a cost for each image, and filter whole rows even where a result reads few of their pixels."""
+    (height, width, channels), (rows, columns) = image.shape, options.size
+    values = max(height * width, rows * columns) * channels
+    shrinks = min(height // max(rows, 1), width // max(columns, 1))
+    if platform == "cpu":
+        is_steep = shrinks >= 6 and not options.adjoint and image.dtype != jnp.bfloat16  # Which XLA would widen whole.
+        return options.radius == 0 and not options.copy and (values <= 128 or is_steep)
+    if options.adjoint:
+        return resample_plain.is_tiny((height, width), options.size, channels)
+    return values <= 2048 or (shrinks >= 2 * max(options.radius, 1) and not (options.antialias and options.radius))
+
+
+_op = _primitive.Op("jaxops_resample_v1", _results, _plain, _attributes, _cuda_scratch, _prefers_plain)
+_resample_p = _primitive.define(_op)
 ad.primitive_jvps[_resample_p] = _jvp
 ad.primitive_transposes[_resample_p] = _transpose

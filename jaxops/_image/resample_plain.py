@@ -5,6 +5,7 @@ spread one NaN over the whole result.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +17,14 @@ from jax.core import max_dim, min_dim
 from jaxops._image import regions
 
 _UNROLLED_TAPS = 4
+
+
+def is_tiny(source: tuple[int, int], result: tuple[int, int], channels: int) -> bool:
+    """Whether the adjoint needs no scatter, which on a GPU adds in no fixed order."""
+    sides = (*source, *result)
+    if any(map(jax.export.is_symbolic_dim, (*sides, channels))):
+        return False
+    return max(sides) <= 32 and max(math.prod(source), math.prod(result)) * channels <= 512
 
 
 class End(NamedTuple):
@@ -63,6 +72,8 @@ class Scaling:
     def adjoint(self, image: jax.Array, dtype: Any) -> jax.Array:
         def along(axis: int, x: jax.Array) -> jax.Array:
             taps = self._taps(axis, dtype)
+            if is_tiny(self.source.size, self.result.size, image.shape[2]):
+                return _spread_to_all(x, taps, axis, self.source.size[axis])
 
             def add(tap: jax.Array, total: jax.Array) -> jax.Array:
                 where = (slice(None),) * axis + (taps.pixels[tap],)
@@ -131,6 +142,14 @@ def _take(x: jax.Array, pixels: jax.Array, axis: int) -> jax.Array:
 def _weighted(values: jax.Array, taps: _Taps, tap: jax.Array, axis: int) -> jax.Array:
     weights, used = (jnp.expand_dims(x[tap], (1 - axis, 2)) for x in (taps.weights, taps.used))
     return jnp.where(used, weights * values.astype(weights.dtype), 0)  # Not a zero weight, which would pass NaN on.
+
+
+def _spread_to_all(x: jax.Array, taps: _Taps, axis: int, length: int) -> jax.Array:
+    """The adjoint along one axis, as a sum over every pair of a result pixel and a source pixel."""
+    hits = taps.used[..., None] & (taps.pixels[..., None] == jnp.arange(length, dtype=jnp.int32)[None, None])
+    weights = jnp.where(hits, taps.weights[..., None], 0).sum(0)[..., None, None]
+    values = jnp.moveaxis(x, axis, 0)[:, None].astype(weights.dtype)
+    return jnp.moveaxis(jnp.where(hits.any(0)[..., None, None], weights * values, 0).sum(0), 0, axis)
 
 
 def _over_taps(

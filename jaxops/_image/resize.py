@@ -38,7 +38,7 @@ def resize(
         flip: (...) bools that mirror the result left to right. May be traced, and may add batch axes.
         method: "nearest", "linear", "cubic" or "lanczos3".
         antialias: Whether shrinking widens the filter, as in Pillow. "nearest" never does.
-        implementation: "native" for the kernels, "xla" for plain JAX, or None for the kernels where there are some.
+        implementation: "native" for the kernels, "xla" for plain JAX, or None for the faster of the two.
 
     Returns:
         (..., height, width, C), in the dtype of `images`. uint8 is rounded and clamped.

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxops import _arguments
+from jaxops import _arguments, _maps
 from jaxops._arguments import ArrayLike
+from jaxops._maps import Sizes
 from jaxops._pooling import window
-from jaxops._pooling.window import Padding, Sizes, Window
+from jaxops._pooling.window import Padding, Window
 
 
 def conv(
@@ -43,7 +44,7 @@ def conv(
     rank = weights.ndim - 2
     if rank not in (1, 2, 3):
         raise ValueError(f"weights must have two channel axes and one to three spatial ones, got shape {weights.shape}")
-    x, cells, planar = window.feature_maps(inputs, rank, channel_axis)
+    x, cells, planar = _maps.feature_maps(inputs, rank, channel_axis)
     groups = _arguments.integer("groups", groups, 1)
     channels = x.shape[-rank - 1 if planar else -1]
     features, per_group = weights.shape[:2] if planar else weights.shape[:-3:-1]
@@ -57,7 +58,7 @@ def conv(
         bias = _arguments.array("bias", bias, "floats or integers")
         if bias.shape != (features,):
             raise ValueError(f"bias must have shape (C_out,) = ({features},), got {bias.shape}")
-    taps = window.sizes("the window of weights", weights.shape[2:] if planar else weights.shape[:-2])
+    taps = _maps.sizes("the window of weights", weights.shape[2:] if planar else weights.shape[:-2])
     return _conv(x, weights, bias, window.sliding(cells, taps, strides, padding, dilation), groups, planar)
 
 

@@ -10,6 +10,7 @@ its transpose.
 
 import dataclasses
 import enum
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -131,6 +132,24 @@ def _transpose(
     return [_primitive.unbroadcast(cotangent, x.aval, batch_rank), *[None] * len(codes)]
 
 
-_pool_p = _primitive.define(_primitive.Op("jaxops_pool_v1", _results, _plain, attributes, broadcasts=False))
+def _prefers_plain(x: jax.ShapeDtypeStruct, *codes: Any, options: Options, platform: str) -> bool:
+    """Where windows barely overlap, the kernels have no work to share, and they still have a cost for each row."""
+    task, axes = options.task, [axis for axis in options.window.axes if not axis.is_identity]
+    if codes or task == Task.ARGMAX or not axes or any(axis.adaptive for axis in axes):
+        return False
+    if all(axis.is_global for axis in axes):
+        return platform == "cuda" and task == Task.MAX and math.prod(axis.taps for axis in axes) > 49
+    are_apart = all(axis.taps <= min(axis.stride, 16) for axis in axes)
+    barely_overlap = are_apart or all(axis.taps <= 3 and axis.stride > 1 for axis in axes)
+    has_short_rows = len(axes) > 1 and axes[-1].cells * (1 if options.planar else x.shape[-1]) <= 20
+    if platform == "cpu":
+        return task == Task.MAX and x.dtype == np.float32 and barely_overlap and has_short_rows
+    if task == Task.SPREAD:
+        return are_apart and has_short_rows and all(axis.taps <= 2 for axis in axes)
+    return are_apart or (barely_overlap and (has_short_rows or x.dtype.itemsize >= 4))
+
+
+_op = _primitive.Op("jaxops_pool_v1", _results, _plain, attributes, prefers_plain=_prefers_plain, broadcasts=False)
+_pool_p = _primitive.define(_op)
 ad.primitive_jvps[_pool_p] = _jvp
 ad.primitive_transposes[_pool_p] = _transpose

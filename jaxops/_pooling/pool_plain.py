@@ -129,6 +129,15 @@ def _reduce(
 ) -> Sequence[jax.Array]:
     """Combines each window along the given axes. With symbolic sizes, `combine` cannot call `jnp.where`."""
     neutrals = [np.array(neutral, x.dtype) for x, neutral in zip(operands, neutrals, strict=True)]
+    single = len(operands) == 1  # JAX then knows the sum, and can transpose it.
+
+    def packed(values: Sequence[Any]) -> Any:
+        return values[0] if single else tuple(values)
+
+    moving = [i for i, axis in axes.items() if not axis.is_identity]
+    if moving and all(axes[i].is_global for i in moving):  # XLA is much quicker at these than at any window.
+        results = lax.reduce(packed(operands), packed(neutrals), combine, moving)
+        return [jnp.expand_dims(x, moving) for x in jax.tree.leaves(results)]
     slides = [Axis(size, size, 1) for size in operands[0].shape]
     for i, axis in axes.items():
         if axis.adaptive:  # Lays the windows end to end, each filled up to the same length.
@@ -138,10 +147,9 @@ def _reduce(
             operands = [take(x, axis=i, fill_value=fill.item()) for x, fill in zip(operands, neutrals, strict=True)]
             axis = Axis(axis.windows * axis.taps, axis.windows, axis.taps, axis.taps)
         slides[i] = axis
-    single = len(operands) == 1  # JAX then knows the sum, and can transpose it.
     results = lax.reduce_window(
-        operands[0] if single else tuple(operands),
-        neutrals[0] if single else tuple(neutrals),
+        packed(operands),
+        packed(neutrals),
         combine,
         window_dimensions=[axis.taps for axis in slides],
         window_strides=[axis.stride for axis in slides],

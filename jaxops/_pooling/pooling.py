@@ -8,12 +8,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxops import _arguments, _primitive
+from jaxops import _arguments, _maps, _primitive
 from jaxops._arguments import Array, ArrayLike
+from jaxops._maps import Sizes
 from jaxops._pooling import pool, pool_plain, window
 from jaxops._pooling.pool import Options, Task
-from jaxops._pooling.window import Padding, Sizes, Window
+from jaxops._pooling.window import Padding, Window
 from jaxops._primitive import Implementation
 
 
@@ -45,7 +47,7 @@ def max_pool(
         relu: Whether to pool `relu(inputs)`, in the same pass.
         return_indices: Whether to return where each maximum is.
         channel_axis: The last axis, or the one before the spatial axes.
-        implementation: "native" for the kernels, "xla" for plain JAX, or None for the kernels where there are some.
+        implementation: "native" for the kernels, "xla" for plain JAX, or None for the faster of the two.
             The kernels take floats, int8 and uint8.
 
     Returns:
@@ -109,13 +111,13 @@ def _sliding(
     inputs: ArrayLike, window_shape: Any, strides: Any, padding: Any, dilation: Any, ceil_mode: Any, channel_axis: Any
 ) -> tuple[Array, Window, bool]:
     taps = window.window_taps(window_shape, strides)
-    x, cells, planar = window.feature_maps(inputs, len(taps), channel_axis)
+    x, cells, planar = _maps.feature_maps(inputs, len(taps), channel_axis)
     return x, window.poolable(window.sliding(cells, taps, strides, padding, dilation, ceil_mode)), planar
 
 
 def _adaptive(inputs: ArrayLike, output_size: Any, channel_axis: Any) -> tuple[Array, Window, bool]:
-    counts = window.sizes("output_size", output_size, minimum=0)
-    x, cells, planar = window.feature_maps(inputs, len(counts), channel_axis)
+    counts = _maps.sizes("output_size", output_size, minimum=0)
+    x, cells, planar = _maps.feature_maps(inputs, len(counts), channel_axis)
     return x, window.poolable(window.adaptive(cells, counts)), planar
 
 
@@ -123,7 +125,7 @@ def _checked_max(
     x: Array, whole: Window, planar: bool, relu: Any, return_indices: Any, implementation: Implementation
 ) -> Any:
     if _arguments.flag("return_indices", return_indices):
-        window.check_indexable("with return_indices, the spatial shape of inputs", whole.cells)
+        _maps.check_indexable("with return_indices, the spatial shape of inputs", whole.cells)
     return maximum(x, whole, planar, _arguments.flag("relu", relu), bool(return_indices), implementation)
 
 
@@ -133,7 +135,7 @@ def maximum(
 ) -> Any:
     implementation = _primitive.for_dtype(implementation, "inputs", x.dtype, "floats, int8 or uint8")
     options = functools.partial(Options, planar=planar, dtype=x.dtype, implementation=implementation)
-    best, whole, restore = _arrange(x, whole, planar)
+    best, whole, restore = _arrange(x, whole, planar, implementation)
     passes = whole.passes()
     if not return_indices:
         for part in passes:
@@ -155,8 +157,18 @@ def maximum(
 def _average(
     x: jax.Array, whole: Window, planar: bool, count_padding: bool, implementation: Implementation
 ) -> jax.Array:
+    average = functools.partial(_average_in_passes, whole=whole, planar=planar, count_padding=count_padding)
+    as_asked = functools.partial(average, implementation=implementation)
+    if implementation is None and whole.is_global:  # On a GPU, XLA has a quick mean, and fuses it with its neighbours.
+        return lax.platform_dependent(x, cuda=functools.partial(average, implementation="xla"), default=as_asked)
+    return as_asked(x)
+
+
+def _average_in_passes(
+    x: jax.Array, whole: Window, planar: bool, count_padding: bool, implementation: Implementation
+) -> jax.Array:
     dtype = x.dtype if x.dtype in _arguments.FLOATS else np.dtype(np.float32)
-    means, whole, restore = _arrange(x.astype(dtype), whole, planar)
+    means, whole, restore = _arrange(x.astype(dtype), whole, planar, implementation)
     passes = whole.passes()
     for part in passes:
         stored = dtype if part is passes[-1] else _arguments.compute_dtype(dtype)
@@ -165,12 +177,15 @@ def _average(
     return restore(means)
 
 
-def _arrange(x: jax.Array, whole: Window, planar: bool) -> tuple[jax.Array, Window, Callable[[jax.Array], jax.Array]]:
+def _arrange(
+    x: jax.Array, whole: Window, planar: bool, implementation: Implementation
+) -> tuple[jax.Array, Window, Callable[[jax.Array], jax.Array]]:
     """The primitive's operand and window, and a function that gives its results the shape that the caller expects."""
     rank, total = len(whole.axes), math.prod(whole.cells)
     batch, channels = (x.shape[:-rank], ()) if planar else (x.shape[: -rank - 1], x.shape[-1:])
     shape = (*batch, *whole.windows, *channels)
-    # Global pooling is quicker along one axis, until its few results leave a GPU idle.
-    if whole.is_global and not jax.export.is_symbolic_dim(total) and total <= (2**16 if planar else 2**10):
+    # Global pooling is quicker along one axis, until its few results leave a kernel's threads idle.
+    most = 2**30 if implementation == "xla" else 2**16 if math.prod(channels) == 1 else 2**10
+    if whole.is_global and not jax.export.is_symbolic_dim(total) and total <= most:
         whole = window.adaptive((total,), (1,))
     return x.reshape(*batch, *whole.cells, *channels), whole, lambda result: result.reshape(shape)

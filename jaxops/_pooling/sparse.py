@@ -16,10 +16,11 @@ import numpy as np
 from jax import lax
 from jax.interpreters import ad
 
-from jaxops import _arguments, _primitive
+from jaxops import _arguments, _maps, _primitive
+from jaxops._maps import Sizes
 from jaxops._pooling import pool, pooling, window
 from jaxops._pooling.pool import Task
-from jaxops._pooling.window import Padding, Sizes, Window
+from jaxops._pooling.window import Padding, Window
 from jaxops._primitive import Implementation
 from jaxops._slicing import csr, windows
 from jaxops._slicing.csr import CSR
@@ -50,9 +51,9 @@ def sparse_max_pool(
         (..., N, C, h, w), in the dtype of `matrix`.
     """
     matrix = CSR.from_matrix(matrix)
-    if not window.is_sequence(image_shape) or len(image_shape) != 3:
+    if not _maps.is_sequence(image_shape) or len(image_shape) != 3:
         raise ValueError(f"image_shape must be (channels, height, width), got {image_shape!r}")
-    channels, *cells = window.sizes("image_shape", image_shape, 3, minimum=0)
+    channels, *cells = _maps.sizes("image_shape", image_shape, 3, minimum=0)
     whole = window.poolable(
         window.sliding(tuple(cells), window.window_taps(window_shape, strides, 2), strides, padding, 1)
     )

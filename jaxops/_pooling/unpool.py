@@ -15,10 +15,9 @@ import numpy as np
 from jax import lax
 from jax.interpreters import ad
 
-from jaxops import _arguments, _primitive
+from jaxops import _arguments, _maps, _primitive
 from jaxops._arguments import ArrayLike
-from jaxops._pooling import window
-from jaxops._pooling.window import Sizes
+from jaxops._maps import Sizes
 from jaxops._primitive import Implementation
 
 
@@ -45,13 +44,13 @@ def max_unpool(
     Returns:
         An array in the layout and dtype of `inputs`, of spatial shape `output_size`.
     """
-    cells = window.sizes("output_size", output_size, minimum=0, symbolic=True)
-    values, positions, planar = window.feature_maps(inputs, len(cells), channel_axis)
+    cells = _maps.sizes("output_size", output_size, minimum=0, symbolic=True)
+    values, positions, planar = _maps.feature_maps(inputs, len(cells), channel_axis)
     indices = _arguments.array("indices", indices, "integers")
     if indices.shape != values.shape:
         raise ValueError(f"indices must have the shape of inputs, {values.shape}, got {indices.shape}")
-    window.check_indexable("output_size", cells)
-    window.check_indexable("the spatial shape of inputs", positions)
+    _maps.check_indexable("output_size", cells)
+    _maps.check_indexable("the spatial shape of inputs", positions)
     if indices.dtype.itemsize > 4:  # Before jit narrows them, which would wrap a huge one into range.
         indices = indices.clip(None if indices.dtype.kind == "u" else -1, np.iinfo(np.int32).max)
     return _max_unpool(values, indices, cells, planar, implementation)
@@ -114,7 +113,13 @@ def _transpose(
     return [_primitive.unbroadcast(cotangent, values.aval, params["batch_rank"]), None]
 
 
-_op = _primitive.Op("jaxops_unpool_v1", _results, _plain, _attributes, cuda_scratch=_winners, broadcasts=False)
+def _prefers_plain(values: Any, indices: Any, *, options: _Options, platform: str) -> bool:
+    """For planes of too many tiles for src/pooling/cuda/unpool_tiles.cu, whose adjoint reads their indices twice."""
+    tiles = options.cells * min(indices.shape[1], 8) / (12 * 1024)
+    return platform == "cuda" and tiles > (6 if options.adjoint else 12)
+
+
+_op = _primitive.Op("jaxops_unpool_v1", _results, _plain, _attributes, _winners, _prefers_plain, broadcasts=False)
 _unpool_p = _primitive.define(_op)
 ad.primitive_jvps[_unpool_p] = _jvp
 ad.primitive_transposes[_unpool_p] = _transpose

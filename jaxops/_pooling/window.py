@@ -9,9 +9,8 @@ import jax
 import numpy as np
 
 from jaxops import _arguments
-from jaxops._arguments import Array, ArrayLike
+from jaxops._maps import is_sequence, sizes
 
-Sizes = int | Sequence[int]
 Padding = str | int | Sequence[int | Sequence[int]]
 
 CENTRINGS = ("VALID", "SAME", "SAME_LOWER")
@@ -42,6 +41,14 @@ class Axis(NamedTuple):
         """The padding that the last window needs, or minus the cells that it leaves. With ceil_mode, over `high`."""
         return (self.windows - 1) * self.stride + self.extent - self.low - self.cells
 
+    @property
+    def is_global(self) -> bool:
+        return (self.windows, self.taps, self.low, self.overhang) == (1, self.cells, 0, 0)
+
+    @property
+    def is_identity(self) -> bool:
+        return self == Axis(self.cells, self.cells, 1)
+
 
 class Window(NamedTuple):
     axes: tuple[Axis, ...]
@@ -57,7 +64,7 @@ class Window(NamedTuple):
 
     @property
     def is_global(self) -> bool:
-        return all((axis.windows, axis.taps, axis.low, axis.overhang) == (1, axis.cells, 0, 0) for axis in self.axes)
+        return all(axis.is_global for axis in self.axes)
 
     @property
     def is_short(self) -> bool:
@@ -74,21 +81,8 @@ class Window(NamedTuple):
             return [self]
         before = [Axis(size, size, 1) for size in self.cells]
         after = [Axis(size, size, 1) for size in self.windows]
-        moving = [i for i, axis in enumerate(self.axes) if axis != before[i]]
+        moving = [i for i, axis in enumerate(self.axes) if not axis.is_identity]
         return [Window((*before[:i], self.axes[i], *after[i + 1 :]), self.centring) for i in reversed(moving)]
-
-
-def is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
-
-
-def sizes(name: str, value: Any, rank: int | None = None, minimum: int = 1, symbolic: bool = False) -> tuple[Any, ...]:
-    """A static integer for each spatial axis. Without a `rank`, it sets their number, and one integer means two."""
-    given = value if is_sequence(value) else (value,) * (rank or 2)
-    if len(given) not in ((rank,) if rank else (1, 2, 3)):
-        wanted = f"one entry for each of the {rank} spatial axes" if rank else "one, two or three entries"
-        raise ValueError(f"{name} must be an integer or have {wanted}, got {value!r}")
-    return tuple((_arguments.size if symbolic else _arguments.integer)(name, size, minimum) for size in given)
 
 
 def window_taps(window_shape: Any, strides: Any, rank: int | None = None) -> tuple[int, ...]:
@@ -99,33 +93,6 @@ def window_taps(window_shape: Any, strides: Any, rank: int | None = None) -> tup
             f"PyTorch would take strides={window_shape}, and Flax strides=1."
         )
     return checked
-
-
-def feature_maps(
-    inputs: ArrayLike, rank: int, channel_axis: Any, name: str = "inputs", holding: str = "floats, integers or bools"
-) -> tuple[Array, tuple[int, ...], bool]:
-    """`inputs` as an array, the sizes of its `rank` spatial axes, and whether its channels come before those."""
-    x = _arguments.array(name, inputs, holding)
-    _arguments.check_fits(name, x)
-    if x.ndim <= rank:
-        raise ValueError(
-            f"{name} must have {rank} spatial axes and one for channels, got shape {x.shape}. "
-            f"Give it one channel with {name}[..., None]."
-        )
-    axis = _arguments.integer("channel_axis", channel_axis)
-    if axis in (-1, x.ndim - 1):
-        return x, x.shape[-rank - 1 : -1], False
-    if axis in (-rank - 1, x.ndim - rank - 1):
-        return x, x.shape[-rank:], True
-    raise ValueError(
-        f"channel_axis must be the last axis or the one before the {rank} spatial axes (-1 or {-rank - 1}), got {axis} "
-        f"for {name} of shape {x.shape}"
-    )
-
-
-def check_indexable(name: str, cells: tuple[int, ...]) -> None:
-    if not jax.export.is_symbolic_dim(total := math.prod(cells)) and total >= 2**31:
-        raise ValueError(f"{name} must have fewer than 2**31 cells, for int32 indices, got {cells}")
 
 
 def sliding(

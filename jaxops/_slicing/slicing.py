@@ -26,7 +26,7 @@ def slice_matrix(
         start: The window's first (row, column): a pair of integers, or integers (..., 2), which may add batch axes.
             Traced. A concrete window that leaves the matrix raises. A traced one never shifts, and is 0 outside.
         size: Its (rows, columns).
-        implementation: "native" for the kernels, "xla" for plain JAX, or None for the kernels where there are some.
+        implementation: "native" for the kernels, "xla" for plain JAX, or None for the faster of the two.
 
     Returns:
         (..., *size), in the dtype of `matrix`.

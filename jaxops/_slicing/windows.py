@@ -33,10 +33,12 @@ def _results(source: Any, *indexing: Any, options: Options) -> list[jax.ShapeDty
 
 
 def _scratch(source: Any, *indexing: Any, options: Options) -> list[jax.ShapeDtypeStruct]:
-    """As CsrScratch in src/slicing/cuda/kernels.h describes it."""
+    """As src/slicing/cuda/kernels.h describes it."""
     *structure, positions = indexing
+    if not structure:
+        return [jax.ShapeDtypeStruct(options.shape, np.float32)] * (options.adjoint and source.dtype.itemsize < 4)
     lines = math.prod((*positions.shape[:-1], *options.size[:-1]))
-    shapes = [(lines + 1, 5), (lines, options.size[-1])][: 1 + (source.dtype.itemsize < 4)] if structure else []
+    shapes = [(lines + 1, 5), (lines, options.size[-1])][: 1 + (source.dtype.itemsize < 4)]
     return [jax.ShapeDtypeStruct(shape, np.uint32) for shape in shapes]
 
 
@@ -63,11 +65,22 @@ def _transpose(
         # One dense window: the matrix is as much a window of it. The least integer stays itself, and far outside.
         back = bind(cotangent, -indexing[0], options=Options(options.size, options.shape), **params)
     else:
-        sums = cotangent if options.adjoint else cotangent.astype(windows_plain.sum_dtype(cotangent.dtype))
+        # Only the dense kernels sum half types in float32 themselves, and they round before any sum over the batch.
+        is_dense = len(indexing) == 1 and source.aval.shape[:batch_rank] == cotangent.shape[:batch_rank]
+        sums = cotangent if options.adjoint or is_dense else cotangent.astype(windows_plain.sum_dtype(cotangent.dtype))
         back = bind(sums, *indexing, options=options._replace(adjoint=not options.adjoint), **params)
     return [_primitive.unbroadcast(back, source.aval, batch_rank).astype(cotangent.dtype), *[None] * len(indexing)]
 
 
-_slice_p = _primitive.define(_primitive.Op("jaxops_slice_v1", _results, _plain, _attributes, _scratch, is_lookup=True))
+def _prefers_plain(source: Any, *indexing: Any, options: Options, platform: str) -> bool:
+    """The kernels round a dense gradient of a half type line by line, which is slow for very many or short lines."""
+    if len(indexing) > 1 or not options.adjoint or source.dtype.itemsize > 2:
+        return False
+    share = source.size / max(math.prod(options.shape), 1)
+    return (options.size[-1] < 8 and share > 0.1) or (platform == "cuda" and share > 1)
+
+
+_op = _primitive.Op("jaxops_slice_v1", _results, _plain, _attributes, _scratch, _prefers_plain, is_lookup=True)
+_slice_p = _primitive.define(_op)
 ad.primitive_jvps[_slice_p] = _jvp
 ad.primitive_transposes[_slice_p] = _transpose

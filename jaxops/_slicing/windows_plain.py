@@ -37,7 +37,9 @@ def move(
     lefts = jnp.repeat(left, size[0]) if len(size) == 2 else jnp.zeros_like(rows)
     lines = (rows.shape[0], size[-1])
     source = source.reshape(lines) if adjoint else source
-    zeros = jnp.zeros(result.shape if adjoint else lines, sum_dtype(result.dtype) if structure else result.dtype)
+    zeros = jnp.zeros(
+        result.shape if adjoint else lines, sum_dtype(result.dtype) if structure or adjoint else result.dtype
+    )
     if structure:
         moved = _move_entries(source, zeros, structure, rows, lefts, shape[1], adjoint)
     else:

@@ -33,7 +33,7 @@ inline NmsProblem unpack_nms(const Buffers& buffers, const NmsOptions& options) 
   size_t rank = batch.size();
   require(boxes.dimensions().size() == rank + 2 && scores.dimensions().size() == rank + 2,
           "boxes and scores must be matrices");
-  require(float_type(boxes) != FloatType::kFloat64 || float_type(scores) == FloatType::kFloat64,
+  require(stored_type(boxes) != StoredType::kFloat64 || stored_type(scores) == StoredType::kFloat64,
           "float64 boxes need float64 scores");
   int64_t rows = scores.dimensions()[rank], candidates = rows * options.scores_per_row;
   require(candidates <= 1 << 30, "NMS takes at most 2^30 candidates an image");
@@ -45,8 +45,8 @@ inline NmsProblem unpack_nms(const Buffers& buffers, const NmsOptions& options) 
                     .max_output = static_cast<int32_t>(buffers.result(1).dimensions().back()),
                     .output_rows = static_cast<int32_t>(buffers.result(0).dimensions()[rank]),
                     .padding_bits = options.padding_bits,
-                    .box_type = float_type(boxes),
-                    .score_type = float_type(scores),
+                    .box_type = stored_type(boxes),
+                    .score_type = stored_type(scores),
                     .box_stride = boxes.dimensions().back(),
                     .box_column = options.box_column,
                     .score_stride = options.scores_per_row == 1 ? scores.dimensions().back() : 1,
@@ -71,7 +71,7 @@ inline NmsProblem unpack_nms(const Buffers& buffers, const NmsOptions& options) 
 // It takes sigma for iou_threshold, and gives the decayed scores after the counts.
 inline SoftNmsProblem unpack_soft_nms(const Buffers& buffers, const NmsOptions& options) {
   const SoftNmsProblem problem{unpack_nms(buffers, options), buffers.result(5).untyped_data()};
-  require((problem.layout.box_type == FloatType::kFloat64) == (problem.layout.score_type == FloatType::kFloat64),
+  require((problem.layout.box_type == StoredType::kFloat64) == (problem.layout.score_type == StoredType::kFloat64),
           "float64 scores need float64 boxes");
   return problem;
 }

@@ -6,6 +6,7 @@
 #include "boxes/geometry.h"
 #include "boxes/order.h"
 #include "common/batched.h"
+#include "common/pixels.h"
 
 namespace jaxops {
 
@@ -16,7 +17,7 @@ struct NmsLayout {
   int32_t top_k, max_output;  // top_k is at most `candidates`.
   int32_t output_rows;        // At least max_output.
   uint64_t padding_bits;      // Of each element of the rows after the kept ones.
-  FloatType box_type, score_type;
+  StoredType box_type, score_type;
   int64_t box_stride, box_column, score_stride, score_column;
   bool box_per_candidate;  // Otherwise one a row.
   bool class_agnostic;
@@ -90,7 +91,7 @@ struct NmsImage : NmsLayout {
 // Calls `visit` with values of the types that boxes and scores compute in. Boxes never have the wider one.
 template <class Visit>
 void visit_nms_types(const NmsLayout& layout, Visit visit) {
-  if (layout.box_type == FloatType::kFloat64) return visit(double{}, double{});
+  if (layout.box_type == StoredType::kFloat64) return visit(double{}, double{});
   visit_compute_type(layout.score_type, [&](auto score) { visit(float{}, score); });
 }
 

@@ -51,7 +51,7 @@ inline RoiProblem unpack_roi_align(const Buffers& buffers, const RoiOptions& opt
                      .aligned = options.aligned,
                      .channels_first = options.channels_first,
                      .adjoint = options.adjoint,
-                     .type = pixel_type(pooled),
+                     .type = stored_type(pooled),
                      .boxes = batched(boxes, batch),
                      .pooled = pooled.untyped_data(),
                      .level_count = static_cast<int>(levels),

@@ -1,4 +1,4 @@
-// What an RoI align kernel is given. jaxops/_boxes/regions.py describes the operands.
+// What an RoI align kernel is given. jaxops/_boxes/roi.py describes the operands.
 #pragma once
 
 #include <cstdint>
@@ -48,7 +48,7 @@ struct RoiProblem {
   int32_t boxes_per_item, rows, columns;  // A box has rows x columns bins, and an item fewer than 2^31.
   int32_t sampling_ratio;                 // 0 adapts to each box.
   bool aligned, channels_first, adjoint;
-  PixelType type;
+  StoredType type;
   Batched boxes;  // In the type that `type` computes in.
   void* pooled;   // For the whole batch. The adjoint reads it.
   int level_count;
@@ -86,7 +86,7 @@ struct RoiProblem {
 // Calls `visit` with values of the type that the features have, and of the type that they compute in.
 template <class Visit>
 void visit_roi_types(const RoiProblem& problem, Visit visit) {
-  if (problem.type == PixelType::kFloat64) return visit(double{}, double{});
+  if (problem.type == StoredType::kFloat64) return visit(double{}, double{});
   visit_float<float>(problem.type, [&](auto pixel) { visit(pixel, float{}); });
 }
 

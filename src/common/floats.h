@@ -9,8 +9,6 @@
 
 namespace jaxops {
 
-enum class FloatType { kFloat16, kBFloat16, kFloat32, kFloat64 };
-
 struct Float16 {
   uint16_t bits;
 };
@@ -95,22 +93,6 @@ JAXOPS_SHARED Real rounded_product(Real a, Real b) {
   volatile Real product = a * b;
   return product;
 #endif
-}
-
-// Calls `visit` with `data` as a pointer to its storage type, which must be one that computes in Real.
-template <class Real, class Visit>
-JAXOPS_SHARED auto visit_floats(const void* data, FloatType type, Visit visit) {
-  if constexpr (std::is_same_v<Real, float>) {
-    if (type == FloatType::kFloat16) return visit(static_cast<const Float16*>(data));
-    if (type == FloatType::kBFloat16) return visit(static_cast<const BFloat16*>(data));
-  }
-  return visit(static_cast<const Real*>(data));
-}
-
-// Calls `visit` with a value of the type that `type` computes in.
-template <class Visit>
-auto visit_compute_type(FloatType type, Visit visit) {
-  return type == FloatType::kFloat64 ? visit(double{}) : visit(float{});
 }
 
 }  // namespace jaxops

@@ -8,7 +8,6 @@
 #include <stdexcept>
 
 #include "common/batched.h"
-#include "common/floats.h"
 #include "common/pixels.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -18,21 +17,6 @@ namespace ffi = xla::ffi;
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
-}
-
-// Runs a handler's body and turns what it throws into XLA's errors.
-template <class Body>
-ffi::Error guarded(Body body) {
-  try {
-    body();
-    return ffi::Error::Success();
-  } catch (const std::invalid_argument& error) {
-    return ffi::Error::InvalidArgument(error.what());
-  } catch (const std::bad_alloc&) {
-    return {ffi::ErrorCode::kResourceExhausted, "jaxops ran out of memory"};
-  } catch (const std::exception& error) {
-    return ffi::Error::Internal(error.what());
-  }
 }
 
 struct Buffers {
@@ -50,6 +34,29 @@ struct Buffers {
   }
 };
 
+// A handler that calls body(buffers, attributes..., context), and turns what that throws into XLA's errors.
+auto guarded(auto body) {
+  return [body](ffi::RemainingArgs operands, ffi::RemainingRets results, auto... rest) -> ffi::Error {
+    try {
+      body(Buffers{operands, results}, rest...);
+      return ffi::Error::Success();
+    } catch (const std::invalid_argument& error) {
+      return ffi::Error::InvalidArgument(error.what());
+    } catch (const std::bad_alloc&) {
+      return {ffi::ErrorCode::kResourceExhausted, "jaxops ran out of memory"};
+    } catch (const std::exception& error) {
+      return ffi::Error::Internal(error.what());
+    }
+  };
+}
+
+// A body that does nothing if the first result is empty.
+auto unless_empty(auto body) {
+  return [body](const Buffers& buffers, auto... rest) {
+    if (buffers.result(0).element_count()) body(buffers, rest...);
+  };
+}
+
 // Working memory: a result that holds a matrix for each batch item.
 inline Scratch scratch(const ffi::AnyBuffer& buffer) {
   require(buffer.dimensions().size() >= 2, "scratch must be a matrix");
@@ -58,43 +65,28 @@ inline Scratch scratch(const ffi::AnyBuffer& buffer) {
           matrix[0] * matrix[1] * static_cast<int64_t>(ffi::ByteWidth(buffer.element_type()))};
 }
 
-inline FloatType float_type(const ffi::AnyBuffer& buffer) {
-  switch (buffer.element_type()) {
-    case ffi::F16:
-      return FloatType::kFloat16;
-    case ffi::BF16:
-      return FloatType::kBFloat16;
-    case ffi::F32:
-      return FloatType::kFloat32;
-    case ffi::F64:
-      return FloatType::kFloat64;
-    default:
-      throw std::invalid_argument("expected a floating-point buffer");
-  }
-}
-
-inline PixelType pixel_type(const ffi::AnyBuffer& buffer) {
+inline StoredType stored_type(const ffi::AnyBuffer& buffer) {
   switch (buffer.element_type()) {
     case ffi::U8:
-      return PixelType::kUint8;
+      return StoredType::kUint8;
     case ffi::S8:
-      return PixelType::kInt8;
+      return StoredType::kInt8;
     case ffi::U16:
-      return PixelType::kUint16;
+      return StoredType::kUint16;
     case ffi::S16:
-      return PixelType::kInt16;
+      return StoredType::kInt16;
     case ffi::S32:
-      return PixelType::kInt32;
+      return StoredType::kInt32;
     case ffi::F16:
-      return PixelType::kFloat16;
+      return StoredType::kFloat16;
     case ffi::BF16:
-      return PixelType::kBFloat16;
+      return StoredType::kBFloat16;
     case ffi::F32:
-      return PixelType::kFloat32;
+      return StoredType::kFloat32;
     case ffi::F64:
-      return PixelType::kFloat64;
+      return StoredType::kFloat64;
     default:
-      throw std::invalid_argument("no kernel reads or writes images of this type");
+      throw std::invalid_argument("no kernel reads or writes this type");
   }
 }
 

@@ -1,4 +1,4 @@
-// The types that images and feature maps are stored in.
+// The types that images, feature maps, boxes and scores are stored in.
 #pragma once
 
 #include <cmath>
@@ -9,41 +9,56 @@
 
 namespace jaxops {
 
-enum class PixelType { kUint8, kFloat16, kBFloat16, kFloat32, kFloat64, kUint16, kInt16, kInt32, kInt8 };
+enum class StoredType { kUint8, kFloat16, kBFloat16, kFloat32, kFloat64, kUint16, kInt16, kInt32, kInt8 };
 
-JAXOPS_SHARED int size_of(PixelType type) {
-  if (type == PixelType::kUint8 || type == PixelType::kInt8) return 1;
-  if (type == PixelType::kFloat64) return 8;
-  return type == PixelType::kFloat32 || type == PixelType::kInt32 ? 4 : 2;
+JAXOPS_SHARED int size_of(StoredType type) {
+  if (type == StoredType::kUint8 || type == StoredType::kInt8) return 1;
+  if (type == StoredType::kFloat64) return 8;
+  return type == StoredType::kFloat32 || type == StoredType::kInt32 ? 4 : 2;
 }
 
 // Each of these calls `visit` with a value of the C++ type for `type`, which must be no wider than Real.
 template <class Real, class Visit>
-JAXOPS_SHARED void visit_float(PixelType type, Visit visit) {
-  if (type == PixelType::kFloat16) return visit(Float16{});
-  if (type == PixelType::kBFloat16) return visit(BFloat16{});
+JAXOPS_SHARED void visit_float(StoredType type, Visit visit) {
+  if (type == StoredType::kFloat16) return visit(Float16{});
+  if (type == StoredType::kBFloat16) return visit(BFloat16{});
   if constexpr (std::is_same_v<Real, double>) {
-    if (type == PixelType::kFloat32) return visit(float{});
+    if (type == StoredType::kFloat32) return visit(float{});
   }
   visit(Real{});
 }
 
 template <class Real, class Visit>
-JAXOPS_SHARED void visit_byte_or_float(PixelType type, Visit visit) {
-  type == PixelType::kUint8 ? visit(uint8_t{}) : visit_float<Real>(type, visit);
+JAXOPS_SHARED void visit_byte_or_float(StoredType type, Visit visit) {
+  type == StoredType::kUint8 ? visit(uint8_t{}) : visit_float<Real>(type, visit);
 }
 
 template <class Real, class Visit>
-JAXOPS_SHARED void visit_pixel(PixelType type, Visit visit) {
-  if (type == PixelType::kUint16) return visit(uint16_t{});
-  if (type == PixelType::kInt16) return visit(int16_t{});
-  type == PixelType::kInt32 ? visit(int32_t{}) : visit_byte_or_float<Real>(type, visit);
+JAXOPS_SHARED void visit_pixel(StoredType type, Visit visit) {
+  if (type == StoredType::kUint16) return visit(uint16_t{});
+  if (type == StoredType::kInt16) return visit(int16_t{});
+  type == StoredType::kInt32 ? visit(int32_t{}) : visit_byte_or_float<Real>(type, visit);
 }
 
-// Calls `visit` with a value of the type that a kernel between these two computes in.
+// Calls `visit` with `data` as a pointer to its float type, which must be one that computes in Real.
+template <class Real, class Visit>
+JAXOPS_SHARED auto visit_floats(const void* data, StoredType type, Visit visit) {
+  if constexpr (std::is_same_v<Real, float>) {
+    if (type == StoredType::kFloat16) return visit(static_cast<const Float16*>(data));
+    if (type == StoredType::kBFloat16) return visit(static_cast<const BFloat16*>(data));
+  }
+  return visit(static_cast<const Real*>(data));
+}
+
+// Calls `visit` with a value of the type that `type` computes in, or that a kernel between two types does.
 template <class Visit>
-void visit_compute_type(PixelType source, PixelType result, Visit visit) {
-  source == PixelType::kFloat64 || result == PixelType::kFloat64 ? visit(double{}) : visit(float{});
+void visit_compute_type(StoredType type, Visit visit) {
+  type == StoredType::kFloat64 ? visit(double{}) : visit(float{});
+}
+
+template <class Visit>
+void visit_compute_type(StoredType source, StoredType result, Visit visit) {
+  visit_compute_type(source == StoredType::kFloat64 ? source : result, visit);
 }
 
 template <class Real, class Pixel>

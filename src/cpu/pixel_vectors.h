@@ -79,6 +79,13 @@ inline void store_pixels(Pixel* pixels, Vector<Real> vector, int64_t count) {
   std::memcpy(pixels, padded, count * sizeof(Pixel));
 }
 
+template <class Real, class Pixel>
+inline void narrow_values(const Real* wide, Pixel* result, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes<Real> <= count; i += kLanes<Real>) store_pixels<Real>(result + i, load(wide + i));
+  for (; i < count; ++i) result[i] = from_real<Pixel>(wide[i]);
+}
+
 // Fills `count` values by repeating the first `period` of them.
 template <class T>
 inline void repeat(T* values, int64_t period, int64_t count) {

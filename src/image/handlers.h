@@ -61,14 +61,15 @@ inline NormalizeProblem unpack_normalize(const Buffers& buffers, const Normalize
           .mean = per_channel(buffers.operand(1), shape),
           .std = per_channel(buffers.operand(2), shape),
           .result = result.untyped_data(),
-          .source_type = pixel_type(source),
-          .result_type = pixel_type(result),
+          .source_type = stored_type(source),
+          .result_type = stored_type(result),
           .planar_source = options.planar_source && shape.channels > 1,
           .planar_result = options.planar_result && shape.channels > 1,
           .divide_by_255 = options.divide_by_255};
 }
 
-// Operands: images, source_region, result_region, flip, fill, mean, std. Results: images; then scratch, on CUDA.
+// Operands: images, source_region, result_region, flip, fill, mean, std. Results: images; then scratch, on CUDA,
+// unless it only reads the nearest pixels.
 inline auto bind_resample() { return ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs<ResampleOptions>(); }
 
 inline ResampleProblem unpack_resample(const Buffers& buffers, const ResampleOptions& options) {
@@ -96,8 +97,8 @@ inline ResampleProblem unpack_resample(const Buffers& buffers, const ResampleOpt
           .planar_result = options.planar_result,
           .divide_by_255 = options.divide_by_255,
           .copied_bytes = options.copy ? to.channels * static_cast<int64_t>(ffi::ByteWidth(source.element_type())) : 0,
-          .source_type = options.copy ? PixelType::kUint8 : pixel_type(source),
-          .result_type = options.copy ? PixelType::kUint8 : pixel_type(result)};
+          .source_type = options.copy ? StoredType::kUint8 : stored_type(source),
+          .result_type = options.copy ? StoredType::kUint8 : stored_type(result)};
 }
 
 }  // namespace jaxops

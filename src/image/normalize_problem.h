@@ -10,7 +10,7 @@ struct NormalizeProblem {
   Batched source;
   PerChannel mean, std;
   void* result;
-  PixelType source_type, result_type;
+  StoredType source_type, result_type;
   bool planar_source, planar_result;  // Whether the channels come first.
   bool divide_by_255;
 

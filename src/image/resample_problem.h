@@ -19,7 +19,7 @@ struct ResampleProblem {
   bool antialias, adjoint, planar_result, divide_by_255;
   // If not 0, the call only copies the nearest pixels, of this many bytes each, and the types mean nothing.
   int64_t copied_bytes;
-  PixelType source_type, result_type;
+  StoredType source_type, result_type;
 
   // If either region is empty, so are all the intervals.
   JAXOPS_SHARED Scaling scaling(int64_t image, Axis axis) const {

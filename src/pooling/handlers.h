@@ -95,8 +95,8 @@ inline PoolProblem unpack_pool(const Buffers& buffers, const PoolOptions& option
   PoolProblem problem = simplified(options, axes, product(input.first(batch_rank)), options.planar ? 1 : input.back());
   problem.source = source.untyped_data();
   problem.result = result.untyped_data();
-  problem.source_type = pixel_type(source);
-  problem.result_type = pixel_type(result);
+  problem.source_type = stored_type(source);
+  problem.result_type = stored_type(result);
   if (has_codes(task)) {
     const ffi::AnyBuffer codes = task == Task::kScatter ? buffers.operand(1) : buffers.result(1);
     problem.codes = codes.untyped_data();
@@ -145,7 +145,7 @@ inline SparsePoolProblem unpack_sparse_pool(const Buffers& buffers, const PoolOp
   const Axis down = unpack_axis(options, 0, image[0], item[2]), across = unpack_axis(options, 1, image[1], item[3]);
 
   PoolProblem row = simplified(options, {down, across}, item[1], 1);
-  row.source_type = row.result_type = pixel_type(pooled);
+  row.source_type = row.result_type = stored_type(pooled);
   require(row.taps() <= kMaxShortTaps, "the codes cannot number the window's taps");
   const SliceProblem all_rows{.windows = Windows::whole(product(batch), item[0], item[1] * image[0] * image[1]),
                               .values = batched(values, batch),

@@ -38,7 +38,7 @@ struct PoolProblem {
   const void* source;
   void* result;
   void* codes;
-  PixelType source_type, result_type;  // They differ only for an average between float32 and a half type.
+  StoredType source_type, result_type;  // They differ only for an average between float32 and a half type.
   bool wide_codes, relu;
 
   JAXOPS_SHARED int64_t cells() const { return int64_t{axes[0].cells} * axes[1].cells * axes[2].cells; }
@@ -77,10 +77,10 @@ using RealOf = std::conditional_t<std::is_same_v<Pixel, double>, double, float>;
 
 // Calls `visit` with a value of the C++ type for `type`. Only a maximum takes bytes.
 template <Task kTask, class Visit>
-void visit_pooled(PixelType type, Visit visit) {
+void visit_pooled(StoredType type, Visit visit) {
   if constexpr (is_maximum(kTask)) {
-    if (type == PixelType::kUint8) return visit(uint8_t{});
-    if (type == PixelType::kInt8) return visit(int8_t{});
+    if (type == StoredType::kUint8) return visit(uint8_t{});
+    if (type == StoredType::kInt8) return visit(int8_t{});
   }
   visit_float<double>(type, visit);
 }

@@ -49,7 +49,13 @@ JAXOPS_SHARED Value from_sum(SumOf<Value> sum) {
   }
 }
 
-// These two call `visit` with a value of the C++ type for `type`. A gradient is at least as wide as a float.
+// These call `visit` with a value of the C++ type for `type`.
+template <class Visit>
+void visit_half(ValueType type, Visit visit) {
+  type.kind == ValueType::kBFloat ? visit(BFloat16{}) : visit(Float16{});
+}
+
+// For floats and complex numbers that are not half types.
 template <class Visit>
 void visit_gradient(ValueType type, Visit visit) {
   if (type.kind == ValueType::kComplex) return type.bytes == 8 ? visit(Complex<float>{}) : visit(Complex<double>{});
@@ -61,8 +67,7 @@ template <class Visit>
 void visit_value(ValueType type, Visit visit) {
   if (type.kind == ValueType::kBool) return visit(bool{});
   if (type.kind == ValueType::kInteger) return visit_word(type.bytes, visit);
-  if (type.kind == ValueType::kBFloat) return visit(BFloat16{});
-  type.bytes == 2 ? visit(Float16{}) : visit_gradient(type, visit);
+  type.bytes == 2 ? visit_half(type, visit) : visit_gradient(type, visit);
 }
 
 }  // namespace jaxops

@@ -1,28 +1,24 @@
 #include "boxes/cpu/kernels.h"
 #include "boxes/nms_handler.h"
 #include "boxes/roi_handler.h"
+#include "cpu/handler.h"
 
 namespace jaxops::cpu {
 
-static ffi::Error handle_nms(ffi::RemainingArgs operands, ffi::RemainingRets results, NmsOptions options,
-                             ffi::ThreadPool pool) {
-  return guarded([&] { JAXOPS_ACTIVE_KERNEL(nms)(unpack_nms({operands, results}, options), Threads::of(pool)); });
+static void handle_nms(const Buffers& buffers, NmsOptions options, ffi::ThreadPool pool) {
+  JAXOPS_ACTIVE_KERNEL(nms)(unpack_nms(buffers, options), Threads::of(pool));
 }
 
-static ffi::Error handle_soft_nms(ffi::RemainingArgs operands, ffi::RemainingRets results, NmsOptions options,
-                                  ffi::ThreadPool pool) {
-  return guarded(
-      [&] { JAXOPS_ACTIVE_KERNEL(soft_nms)(unpack_soft_nms({operands, results}, options), Threads::of(pool)); });
+static void handle_soft_nms(const Buffers& buffers, NmsOptions options, ffi::ThreadPool pool) {
+  JAXOPS_ACTIVE_KERNEL(soft_nms)(unpack_soft_nms(buffers, options), Threads::of(pool));
 }
 
-static ffi::Error handle_roi_align(ffi::RemainingArgs operands, ffi::RemainingRets results, RoiOptions options,
-                                   ffi::ThreadPool pool) {
-  return guarded(
-      [&] { JAXOPS_ACTIVE_KERNEL(roi_align)(unpack_roi_align({operands, results}, options), Threads::of(pool)); });
+static void handle_roi_align(const Buffers& buffers, RoiOptions options, ffi::ThreadPool pool) {
+  JAXOPS_ACTIVE_KERNEL(roi_align)(unpack_roi_align(buffers, options), Threads::of(pool));
 }
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cpu_nms, handle_nms, bind_nms().Ctx<ffi::ThreadPool>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cpu_soft_nms, handle_soft_nms, bind_nms().Ctx<ffi::ThreadPool>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cpu_roi_align, handle_roi_align, bind_roi_align().Ctx<ffi::ThreadPool>());
+JAXOPS_DEFINE_HANDLER(jaxops_nms_v1, bind_nms(), handle_nms);
+JAXOPS_DEFINE_HANDLER(jaxops_soft_nms_v1, bind_nms(), handle_soft_nms);
+JAXOPS_DEFINE_HANDLER(jaxops_roi_align_v1, bind_roi_align(), handle_roi_align);
 
 }  // namespace jaxops::cpu

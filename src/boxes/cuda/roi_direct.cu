@@ -87,7 +87,7 @@ void align_directly(const RoiProblem& problem, cudaStream_t stream) {
     if (bytes) check(cudaMemsetAsync(problem.features<char>(i, 0), 0, bytes, stream));
   }
   if (problem.bins_per_item() == 0) return;
-  visit_compute_type(problem.type, problem.type, [&]<class Real>(Real) { launch<Real, Real, true>(problem, stream); });
+  visit_compute_type(problem.type, [&]<class Real>(Real) { launch<Real, Real, true>(problem, stream); });
 }
 
 }  // namespace jaxops::cuda

@@ -167,7 +167,7 @@ void launch(const RoiProblem& problem, Scratch scratch, cudaStream_t stream) {
 }  // namespace
 
 bool suits_lists(const RoiProblem& problem) {
-  return !problem.channels_first && problem.type != PixelType::kFloat64 &&
+  return !problem.channels_first && problem.type != StoredType::kFloat64 &&
          (problem.channels >= kMaxLanes || problem.channels * size_of(problem.type) == kPackBytes);
 }
 

@@ -227,7 +227,7 @@ __global__ void __launch_bounds__(kThreads, 3)
 }  // namespace
 
 bool suits_tiles(const RoiProblem& problem) {
-  if (problem.channels_first || problem.channels % kWidth || problem.type == PixelType::kFloat64) return false;
+  if (problem.channels_first || problem.channels % kWidth || problem.type == StoredType::kFloat64) return false;
   if (size_of(problem.type) < 4) return true;  // Atomics would round each addition.
   // Atomics win where a warp's lanes would idle, where a few blocks would do all the work, and where every tile would
   // search far more boxes than add to it.

@@ -1,28 +1,19 @@
 #include "image/handlers.h"
 
+#include "cpu/handler.h"
 #include "image/cpu/kernels.h"
 
 namespace jaxops::cpu {
 
-static ffi::Error handle_normalize(ffi::RemainingArgs operands, ffi::RemainingRets results, NormalizeOptions options,
-                                   ffi::ThreadPool pool) {
-  return guarded([&] {
-    Buffers buffers{operands, results};
-    if (buffers.result(0).element_count() == 0) return;
-    JAXOPS_ACTIVE_KERNEL(normalize)(unpack_normalize(buffers, options), Threads::of(pool));
-  });
+static void handle_normalize(const Buffers& buffers, NormalizeOptions options, ffi::ThreadPool pool) {
+  JAXOPS_ACTIVE_KERNEL(normalize)(unpack_normalize(buffers, options), Threads::of(pool));
 }
 
-static ffi::Error handle_resample(ffi::RemainingArgs operands, ffi::RemainingRets results, ResampleOptions options,
-                                  ffi::ThreadPool pool) {
-  return guarded([&] {
-    Buffers buffers{operands, results};
-    if (buffers.result(0).element_count() == 0) return;
-    JAXOPS_ACTIVE_KERNEL(resample)(unpack_resample(buffers, options), Threads::of(pool));
-  });
+static void handle_resample(const Buffers& buffers, ResampleOptions options, ffi::ThreadPool pool) {
+  JAXOPS_ACTIVE_KERNEL(resample)(unpack_resample(buffers, options), Threads::of(pool));
 }
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cpu_normalize, handle_normalize, bind_normalize().Ctx<ffi::ThreadPool>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cpu_resample, handle_resample, bind_resample().Ctx<ffi::ThreadPool>());
+JAXOPS_DEFINE_HANDLER(jaxops_normalize_v1, bind_normalize(), unless_empty(handle_normalize));
+JAXOPS_DEFINE_HANDLER(jaxops_resample_v1, bind_resample(), unless_empty(handle_resample));
 
 }  // namespace jaxops::cpu

@@ -127,13 +127,6 @@ class BlockNormalizer {
     if (i < count) store_pixels<Real>(result + i, normalized(load_pixels<Real>(source + i, count - i), i), count - i);
   }
 
-  template <class Pixel>
-  static void narrow_values(const Real* wide, Pixel* result, int64_t count) {
-    int64_t i = 0;
-    for (; i + kLanes<Real> <= count; i += kLanes<Real>) store_pixels<Real>(result + i, load(wide + i));
-    for (; i < count; ++i) result[i] = from_real<Pixel>(wide[i]);
-  }
-
   const NormalizeProblem& problem_;
   std::vector<Real> means_, gains_, reordered_;
   std::pair<const Real*, const Real*> read_from_{};

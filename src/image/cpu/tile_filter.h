@@ -31,8 +31,8 @@ class TileFilter {
     grow(filtered_, int64_t{span.count} * problem_.channels + kRows);
     grow(finished_, int64_t{columns.count} * problem_.channels + kRows);
     visit_byte_or_float<Real>(problem_.source_type, [&]<class Pixel>(Pixel) { filter_down<Pixel>(span, rows); });
-    problem_.source_type == PixelType::kUint8 ? filter_across<true>(span, columns, rows)
-                                              : filter_across<false>(span, columns, rows);
+    problem_.source_type == StoredType::kUint8 ? filter_across<true>(span, columns, rows)
+                                               : filter_across<false>(span, columns, rows);
     visit_byte_or_float<Real>(problem_.result_type, [&]<class Pixel>(Pixel) { write<Pixel>(columns, rows); });
   }
 

@@ -1,32 +1,21 @@
 #include "image/handlers.h"
 
+#include "cuda/handler.h"
 #include "image/cuda/kernels.h"
 
 namespace jaxops::cuda {
 
-static ffi::Error handle_normalize(ffi::RemainingArgs operands, ffi::RemainingRets results, NormalizeOptions options,
-                                   cudaStream_t stream) {
-  return guarded([&] {
-    Buffers buffers{operands, results};
-    if (buffers.result(0).element_count() == 0) return;
-    normalize(unpack_normalize(buffers, options), stream);
-  });
+static void handle_normalize(const Buffers& buffers, NormalizeOptions options, cudaStream_t stream) {
+  normalize(unpack_normalize(buffers, options), stream);
 }
 
-static ffi::Error handle_resample(ffi::RemainingArgs operands, ffi::RemainingRets results, ResampleOptions options,
-                                  cudaStream_t stream) {
-  return guarded([&] {
-    Buffers buffers{operands, results};
-    if (buffers.result(0).element_count() == 0) return;
-    resample(unpack_resample(buffers, options), scratch(buffers.result(1)), stream);
-  });
+static void handle_resample(const Buffers& buffers, ResampleOptions options, cudaStream_t stream) {
+  const ResampleProblem problem = unpack_resample(buffers, options);
+  if (problem.filter == Filter::kNearest && !problem.adjoint) return resample_nearest(problem, stream);
+  resample(problem, scratch(buffers.result(1)), stream);
 }
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_normalize, handle_normalize,
-                              bind_normalize().Ctx<ffi::PlatformStream<cudaStream_t>>(),
-                              {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_resample, handle_resample,
-                              bind_resample().Ctx<ffi::PlatformStream<cudaStream_t>>(),
-                              {ffi::Traits::kCmdBufferCompatible});
+JAXOPS_DEFINE_HANDLER(jaxops_normalize_v1, bind_normalize(), unless_empty(handle_normalize));
+JAXOPS_DEFINE_HANDLER(jaxops_resample_v1, bind_resample(), unless_empty(handle_resample));
 
 }  // namespace jaxops::cuda

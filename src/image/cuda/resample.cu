@@ -131,7 +131,6 @@ void filter(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream
 }  // namespace
 
 void resample(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream) {
-  if (problem.filter == Filter::kNearest && !problem.adjoint) return resample_nearest(problem, stream);
   visit_compute_type(problem.source_type, problem.result_type, [&]<class Real>(Real) {
     if (scratch.bytes < Plan<Real>::kBytes + problem.table_bytes<Real>()) {
       throw std::invalid_argument("the scratch buffer of the resampler is too small");

@@ -24,8 +24,8 @@ inline constexpr int kSlots = 2048 * sizeof(float) / sizeof(Real);
 inline constexpr float kByteWeightScale = 0x1p100f, kByteSumScale = 0x1p49f;
 
 template <class Real>
-JAXOPS_SHARED bool scales_bytes(PixelType type) {
-  return std::is_same_v<Real, float> && type == PixelType::kUint8;
+JAXOPS_SHARED bool scales_bytes(StoredType type) {
+  return std::is_same_v<Real, float> && type == StoredType::kUint8;
 }
 
 // A tile is `bands` bands of `columns` pixels, with up to kTileChannels of their channels.

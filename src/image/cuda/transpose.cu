@@ -9,7 +9,7 @@ constexpr int kThreads = 256;
 
 // Only gradients have a planar source, so that holds floats.
 template <class Real, bool kToPlanar, class Visit>
-__device__ void visit_source(PixelType type, Visit visit) {
+__device__ void visit_source(StoredType type, Visit visit) {
   if constexpr (kToPlanar) {
     visit_pixel<Real>(type, visit);
   } else {

@@ -48,7 +48,7 @@ class DownFirstFolder : public TileWorker {
   static constexpr int64_t kBatchValues = 512;  // Few, so that prefetching seldom pauses.
 
   static PoolProblem widened(PoolProblem problem) {
-    problem.source_type = PixelType::kFloat32;
+    problem.source_type = StoredType::kFloat32;
     return problem;
   }
 

@@ -24,9 +24,10 @@ bool suits_down_first(const PoolProblem& problem) {
   constexpr int64_t kLongestRow = 32 * 1024;
   const int64_t taps = problem.axes[1].taps, stride = problem.axes[1].pace(1);
   const int64_t length = problem.axes[2].cells * problem.channels;
-  return (problem.task == Task::kMax || problem.task == Task::kAverage) && problem.source_type != PixelType::kFloat64 &&
-         problem.rank == 2 && choose_lanes(problem) == InLanes::kResults && stride > 1 && taps >= stride &&
-         taps <= 4 * stride && length >= kLanes<float> && length <= kLongestRow;
+  return (problem.task == Task::kMax || problem.task == Task::kAverage) &&
+         problem.source_type != StoredType::kFloat64 && problem.rank == 2 &&
+         choose_lanes(problem) == InLanes::kResults && stride > 1 && taps >= stride && taps <= 4 * stride &&
+         length >= kLanes<float> && length <= kLongestRow;
 }
 
 template <Task kTask, class Real>
@@ -188,8 +189,8 @@ void fold(const PoolProblem& given, const Threads& threads) {
           const bool fills_keys = size_of(problem.source_type) <= 2 && problem.channels >= kLanes<Key>;
           if (fills_keys && !problem.wide_codes) return tiling.run<Folder<kTask, Key>>(threads);
         }
-        problem.source_type == PixelType::kFloat64 ? tiling.run<Folder<kTask, double>>(threads)
-                                                   : tiling.run<Folder<kTask, float>>(threads);
+        problem.source_type == StoredType::kFloat64 ? tiling.run<Folder<kTask, double>>(threads)
+                                                    : tiling.run<Folder<kTask, float>>(threads);
       });
 }
 

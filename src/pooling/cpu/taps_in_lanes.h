@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <functional>
+#include <utility>
 
 #include "pooling/cpu/first_pass.h"
 
@@ -98,20 +99,36 @@ class TapsInLanes : public FirstPass<Real> {
   }
 
   template <class Pixel>
-  [[gnu::noinline]] void fold_row(const Pixel* row, Coded<Real> to) const {
-    const int64_t channels = problem_.channels, step = table_.step * channels;
+  [[gnu::noinline]] void fold_row(const Pixel* row, Coded<Real> to) {
+    const Axis& axis = this->axis_;
+    const int64_t channels = problem_.channels;
+    // A copy of one channel has its taps side by side, which pays if the windows read most of it.
+    const bool copies = channels > 1 && axis.dilation == 1 && axis.taps >= greater(axis.pace(1) / 2, 2 * kLanes<Real>);
+    if (copies) channel_.resize(tile_->sources[2].size());
     for (int64_t channel = 0; channel < channels; ++channel) {
-      int64_t at = channel;
-      for (const Taps<Real>& taps : table_.taps) {
-        const Series<Pixel> series{row + taps.first * channels + channel, taps.count, step};
-        if constexpr (kTask == Task::kAverage) {
-          to.values[at] = series.sum() * taps.scale;
-        } else {
-          to.values[at] = series.greatest();
-        }
-        if constexpr (kTask == Task::kArgMax) to.codes[at] = taps.code + series.find(to.values[at]) * table_.code_step;
-        at += channels;
+      if (!copies) {
+        fold_channel(row + channel, channels, to + channel);
+        continue;
       }
+      const Pixel* cell = row + channel;
+      for (Real& copy : channel_) copy = to_real<Real>(*std::exchange(cell, cell + channels));
+      fold_channel(channel_.data(), 1, to + channel);
+    }
+  }
+
+  // Its cells are `step` apart.
+  template <class Pixel>
+  void fold_channel(const Pixel* cells, int64_t step, Coded<Real> to) const {
+    int64_t at = 0;
+    for (const Taps<Real>& taps : table_.taps) {
+      const Series<Pixel> series{cells + taps.first * step, taps.count, table_.step * step};
+      if constexpr (kTask == Task::kAverage) {
+        to.values[at] = series.sum() * taps.scale;
+      } else {
+        to.values[at] = series.greatest();
+      }
+      if constexpr (kTask == Task::kArgMax) to.codes[at] = taps.code + series.find(to.values[at]) * table_.code_step;
+      at += problem_.channels;
     }
   }
 
@@ -135,6 +152,7 @@ class TapsInLanes : public FirstPass<Real> {
   }
 
   TapTable<kTask, Real> table_;
+  std::vector<Real> channel_;
 };
 
 }  // namespace jaxops::cpu::JAXOPS_ISA

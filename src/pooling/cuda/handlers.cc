@@ -1,47 +1,31 @@
 #include "pooling/handlers.h"
 
+#include "cuda/handler.h"
 #include "pooling/cuda/kernels.h"
 
 namespace jaxops::cuda {
 
-static ffi::Error handle_pool(ffi::RemainingArgs operands, ffi::RemainingRets results, PoolOptions options,
-                              cudaStream_t stream) {
-  return guarded([&] {
-    Buffers buffers{operands, results};
-    const ffi::AnyBuffer result = buffers.result(0);
-    if (result.element_count() == 0) return;
-    if (lacks_windows(buffers, options)) {
-      return check(cudaMemsetAsync(result.untyped_data(), 0, result.size_bytes(), stream));
-    }
-    const PoolProblem problem = unpack_pool(buffers, options);
-    has_long_windows(problem) ? pool_long_windows(problem, stream) : walk(problem, stream);
-  });
+static void handle_pool(const Buffers& buffers, PoolOptions options, cudaStream_t stream) {
+  const ffi::AnyBuffer result = buffers.result(0);
+  if (lacks_windows(buffers, options))
+    return check(cudaMemsetAsync(result.untyped_data(), 0, result.size_bytes(), stream));
+  const PoolProblem problem = unpack_pool(buffers, options);
+  has_long_windows(problem) ? pool_long_windows(problem, stream) : walk(problem, stream);
 }
 
-static ffi::Error handle_unpool(ffi::RemainingArgs operands, ffi::RemainingRets results, bool adjoint,
-                                cudaStream_t stream) {
-  return guarded([&] {
-    Buffers buffers{operands, results};
-    if (buffers.result(0).element_count() == 0) return;
-    unpool(unpack_unpool(buffers, adjoint), static_cast<int32_t*>(buffers.result(1).untyped_data()), stream);
-  });
+static void handle_unpool(const Buffers& buffers, bool adjoint, cudaStream_t stream) {
+  const UnpoolProblem problem = unpack_unpool(buffers, adjoint);
+  if (suits_tiles(problem)) return unpool_in_tiles(problem, stream);
+  unpool(problem, static_cast<int32_t*>(buffers.result(1).untyped_data()), stream);
 }
 
-static ffi::Error handle_sparse_pool(ffi::RemainingArgs operands, ffi::RemainingRets results, PoolOptions options,
-                                     ffi::Span<const int32_t> image, cudaStream_t stream) {
-  return guarded([&] {
-    Buffers buffers{operands, results};
-    if (buffers.result(0).element_count() == 0) return;
-    sparse_pool(unpack_sparse_pool(buffers, options, image), stream);
-  });
+static void handle_sparse_pool(const Buffers& buffers, PoolOptions options, ffi::Span<const int32_t> image,
+                               cudaStream_t stream) {
+  sparse_pool(unpack_sparse_pool(buffers, options, image), stream);
 }
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_sparse_pool, handle_sparse_pool,
-                              bind_sparse_pool().Ctx<ffi::PlatformStream<cudaStream_t>>(),
-                              {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_pool, handle_pool, bind_pool().Ctx<ffi::PlatformStream<cudaStream_t>>(),
-                              {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxops_cuda_unpool, handle_unpool, bind_unpool().Ctx<ffi::PlatformStream<cudaStream_t>>(),
-                              {ffi::Traits::kCmdBufferCompatible});
+JAXOPS_DEFINE_HANDLER(jaxops_pool_v1, bind_pool(), unless_empty(handle_pool));
+JAXOPS_DEFINE_HANDLER(jaxops_unpool_v1, bind_unpool(), unless_empty(handle_unpool));
+JAXOPS_DEFINE_HANDLER(jaxops_sparse_pool_v1, bind_sparse_pool(), unless_empty(handle_sparse_pool));
 
 }  // namespace jaxops::cuda

@@ -1,5 +1,5 @@
-// Finds the last position that names each cell, and then moves the winners' values. It takes a few planes at a time, so
-// that the table of winners stays in the L2 cache.
+// Unpooling of any size. It finds the last position that names each cell, and then moves the winners' values. It takes
+// a few planes at a time, so that the table of winners stays in the L2 cache.
 #include "pooling/cuda/kernels.h"
 #include "pooling/cuda/lanes.cuh"
 

@@ -3,7 +3,9 @@
 #include <cstring>
 #include <span>
 #include <utility>
+#include <vector>
 
+#include "cpu/pixel_vectors.h"
 #include "cpu/prefetch.h"
 #include "cpu/streaming.h"
 #include "slicing/cpu/kernels.h"
@@ -92,46 +94,98 @@ void copy_rows(const SliceProblem& problem, Interval lines, bool streams) {
   }
 }
 
-// Each task owns some rows of a matrix, so that the windows add in order.
+// The part of a line that is within its matrix.
+struct Addition {
+  int64_t row, to, from, count;
+};
+
+// Calls visit(additions) on a few at a time, for those of `lines` that fall in `rows`.
+template <class Visit>
+void for_additions(const Windows& windows, Interval lines, Interval rows, Visit visit) {
+  for (int64_t first = lines.begin; first < lines.end; first += kMostRowsAhead) {
+    Addition additions[kMostRowsAhead];
+    int owned = 0;
+    for_each_line(windows, {first, lesser(first + kMostRowsAhead, lines.end)}, [&](Origin origin, int64_t line) {
+      const Interval taken = windows.inside(origin.column, {0, windows.width});
+      additions[owned] = {origin.row, origin.row * windows.columns + origin.column + taken.begin,
+                          line * windows.width + taken.begin, taken.size()};
+      owned += (origin.row >= rows.begin) & (origin.row < rows.end) & (taken.size() > 0);
+    });
+    visit(std::span(additions, owned));
+  }
+}
+
 template <class Value>
+void add_lines(const SliceProblem& problem, int64_t item, Interval lines, Interval rows) {
+  const Windows& windows = problem.windows;
+  Value* const matrix = problem.values_of<Value>(item);
+  const Value* const from = static_cast<const Value*>(problem.cells);
+  std::memset(matrix + rows.begin * windows.columns, 0, rows.size() * windows.columns * sizeof(Value));
+  for_additions(windows, lines, rows, [&](std::span<const Addition> additions) {
+    for (const Addition& next : additions) {
+      prefetch_row(reinterpret_cast<const char*>(matrix), next.to * sizeof(Value), next.count * sizeof(Value));
+      prefetch_row(reinterpret_cast<const char*>(from), next.from * sizeof(Value), next.count * sizeof(Value));
+    }
+    for (const Addition& next : additions) {
+      for (int64_t i = 0; i < next.count; ++i) matrix[next.to + i] += from[next.from + i];
+    }
+  });
+}
+
+// Half types are summed as floats, a block of rows at a time, and so their lines are first grouped by block.
+template <class Half>
+void add_half_lines(const SliceProblem& problem, int64_t item, Interval lines, Interval rows) {
+  constexpr int64_t kBlockCells = 32 * 1024, kStep = kLanes<float>;
+  const int64_t columns = problem.windows.columns;
+  const int row_bits = std::bit_width<uint64_t>(greater<int64_t>(kBlockCells / columns, 1)) - 1;
+  std::vector<std::vector<Addition>> blocks(ceil_div(rows.size(), int64_t{1} << row_bits));
+  for_additions(problem.windows, lines, rows, [&](std::span<const Addition> additions) {
+    for (const Addition& next : additions) blocks[(next.row - rows.begin) >> row_bits].push_back(next);
+  });
+
+  Half* const matrix = problem.values_of<Half>(item);
+  const Half* const from = static_cast<const Half*>(problem.cells);
+  std::vector<float> sums(lesser(rows.size(), int64_t{1} << row_bits) * columns);
+  for (int64_t block = 0; block < std::ssize(blocks); ++block) {
+    const int64_t first = (rows.begin + (block << row_bits)) * columns;
+    const int64_t size = lesser(std::ssize(sums), rows.end * columns - first);
+    int64_t added = 0;
+    for (const Addition& next : blocks[block]) {
+      float* const to = &sums[next.to - first];
+      int64_t i = 0;
+      for (; i + kStep <= next.count; i += kStep)
+        store(to + i, load(to + i) + load_pixels<float>(from + next.from + i));
+      for (; i < next.count; ++i) to[i] += widen(from[next.from + i]);
+      added += next.count + kStep;
+    }
+    auto for_each_touched = [&](auto visit) {
+      if (2 * added > size) return visit(0, size);
+      for (const Addition& next : blocks[block]) visit(next.to - first, next.to - first + next.count);
+    };
+    std::memset(matrix + first, 0, size * sizeof(Half));
+    for_each_touched([&](int64_t i, int64_t end) { narrow_values(&sums[i], matrix + first + i, end - i); });
+    for_each_touched([&](int64_t i, int64_t end) { std::fill_n(&sums[i], end - i, 0); });
+  }
+}
+
+// Each task owns some rows of a matrix, so that the windows add in order.
 void add_windows(const SliceProblem& problem, const Threads& threads) {
+  void (*add)(const SliceProblem&, int64_t, Interval, Interval);
+  if (problem.type.bytes == 2) {
+    visit_half(problem.type, [&]<class Half>(Half) { add = add_half_lines<Half>; });
+  } else {
+    visit_gradient(problem.type, [&]<class Value>(Value) { add = add_lines<Value>; });
+  }
   const Windows& windows = problem.windows;
   const int64_t cells =
       windows.rows * windows.columns + windows.per_item.size() * windows.height.size() * windows.width;
-  for_each_owner(
-      windows, threads, windows.rows, cells * sizeof(Value), [&](int64_t item, Interval lines, Interval rows) {
-        Value* const matrix = problem.values_of<Value>(item);
-        std::memset(matrix + rows.begin * windows.columns, 0, rows.size() * windows.columns * sizeof(Value));
-        struct Addition {
-          int64_t to, from, count;
-        };
-        for (int64_t first = lines.begin; first < lines.end; first += kMostRowsAhead) {
-          Addition additions[kMostRowsAhead];
-          int owned = 0;
-          for_each_line(windows, {first, lesser(first + kMostRowsAhead, lines.end)}, [&](Origin origin, int64_t line) {
-            const Interval taken = windows.inside(origin.column, {0, windows.width});
-            additions[owned] = {origin.row * windows.columns + origin.column + taken.begin,
-                                line * windows.width + taken.begin, taken.size()};
-            owned += (origin.row >= rows.begin) & (origin.row < rows.end);
-          });
-          const Value* const from = static_cast<const Value*>(problem.cells);
-          for (const Addition& next : std::span(additions, owned)) {
-            prefetch_row(reinterpret_cast<const char*>(matrix), next.to * sizeof(Value), next.count * sizeof(Value));
-            prefetch_row(reinterpret_cast<const char*>(from), next.from * sizeof(Value), next.count * sizeof(Value));
-          }
-          for (const Addition& next : std::span(additions, owned)) {
-            for (int64_t i = 0; i < next.count; ++i) matrix[next.to + i] += from[next.from + i];
-          }
-        }
-      });
+  for_each_owner(windows, threads, windows.rows, cells * problem.type.bytes, std::bind_front(add, std::cref(problem)));
 }
 
 }  // namespace
 
 void slice_dense(const SliceProblem& problem, const Threads& threads) {
-  if (problem.adjoint) {
-    return visit_gradient(problem.type, [&]<class Value>(Value) { add_windows<Value>(problem, threads); });
-  }
+  if (problem.adjoint) return add_windows(problem, threads);
   const Windows& windows = problem.windows;
   const bool streams = suits_streaming(problem.windows.cells() * problem.type.bytes);
   for_each_tile(problem, threads, kLineBytes, [&](Interval lines, Interval part) {

@@ -138,39 +138,68 @@ __global__ void __launch_bounds__(kThreads) copy_cells_kernel(const __grid_const
   }
 }
 
+// `sums` has the layout of the matrices.
 template <class Value>
-__global__ void __launch_bounds__(kThreads) add_kernel(const __grid_constant__ Plan plan) {
+__global__ void __launch_bounds__(kThreads) add_kernel(const __grid_constant__ Plan plan, SumOf<Value>* sums) {
   const Tile<Value, 1> tile(plan);
   Value values[kAtOnce];
   for (int i = 0; i < kAtOnce; ++i) values[i] = tile.cells[lesser(tile.unit(i), tile.size - 1)];
   for (int i = 0; i < kAtOnce; ++i) {
-    if (Value* to = tile.find(tile.unit(i))) add_atomically(to, values[i]);
+    const Value* to = tile.find(tile.unit(i));
+    if (to) add_atomically(sums + (to - plan.problem.values_of<Value>(0)), to_sum(values[i]));
   }
+}
+
+// Clears the sums that the windows add to, or afterwards rounds them into the matrices.
+template <class Half>
+__global__ void __launch_bounds__(kThreads)
+    touched_kernel(const __grid_constant__ Plan plan, float* sums, bool clears) {
+  const Tile<Half, 1> tile(plan);
+  for (int i = 0; i < kAtOnce; ++i) {
+    Half* to = tile.find(tile.unit(i));
+    if (!to) continue;
+    float& sum = sums[to - plan.problem.values_of<Half>(0)];
+    clears ? void(sum = 0) : void(*to = from_sum<Half>(sum));
+  }
+}
+
+template <class... Arguments>
+void launch(void (*kernel)(Plan, Arguments...), int64_t unit_cells, const SliceProblem& problem, cudaStream_t stream,
+            Arguments... arguments) {
+  const int64_t width = problem.windows.width, tile_cells = kThreads * kAtOnce * unit_cells;
+  const Plan plan{problem, Radix(width), SmallDivisor(lesser(width, tile_cells))};
+  kernel<<<ceil_div(problem.windows.cells(), tile_cells), kThreads, 0, stream>>>(plan, arguments...);
+  check(cudaGetLastError());
 }
 
 }  // namespace
 
+void add_half_windows(const SliceProblem& problem, float* sums, cudaStream_t stream) {
+  visit_half(problem.type, [&]<class Half>(Half) {
+    launch(touched_kernel<Half>, 1, problem, stream, sums, true);
+    launch(add_kernel<Half>, 1, problem, stream, sums);
+    launch(touched_kernel<Half>, 1, problem, stream, sums, false);
+  });
+}
+
 void slice_dense(const SliceProblem& problem, cudaStream_t stream) {
   const int64_t width = problem.windows.width;
-  auto launch = [&](auto kernel, int64_t unit_cells) {
-    const int64_t tile_cells = kThreads * kAtOnce * unit_cells;
-    const Plan plan{problem, Radix(width), SmallDivisor(lesser(width, tile_cells))};
-    kernel<<<ceil_div(problem.windows.cells(), tile_cells), kThreads, 0, stream>>>(plan);
-  };
   auto copy = [&]<class Word>(Word) {
     constexpr int kCount = kPackBytes / sizeof(Word), kNarrowCount = sizeof(Word) < 4 ? 4 : 1;
-    if (width % kCount == 0 || width >= kWarpSize * kCount) return launch(copy_packs_kernel<Word>, kCount);
+    if (width % kCount == 0 || width >= kWarpSize * kCount)
+      return launch(copy_packs_kernel<Word>, kCount, problem, stream);
     if constexpr (kCount > 1) {
-      width >= kNarrowCount ? launch(copy_cells_kernel<Word, kNarrowCount>, kNarrowCount)
-                            : launch(copy_cells_kernel<Word, 1>, 1);
+      width >= kNarrowCount ? launch(copy_cells_kernel<Word, kNarrowCount>, kNarrowCount, problem, stream)
+                            : launch(copy_cells_kernel<Word, 1>, 1, problem, stream);
     }
   };
   if (problem.adjoint) {
-    visit_gradient(problem.type, [&]<class Value>(Value) { launch(add_kernel<Value>, 1); });
+    visit_gradient(problem.type, [&]<class Value>(Value) {
+      launch(add_kernel<Value>, 1, problem, stream, problem.values_of<Value>(0));
+    });
   } else {
     problem.type.bytes == sizeof(uint4) ? copy(uint4{}) : visit_word(problem.type.bytes, copy);
   }
-  check(cudaGetLastError());
 }
 
 }  // namespace jaxops::cuda

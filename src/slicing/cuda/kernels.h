@@ -12,6 +12,8 @@ struct CsrScratch {
 
 // An adjoint adds to its result, which the caller clears.
 void slice_dense(const SliceProblem& problem, cudaStream_t stream);
+// The dense adjoint of a half type. `sums` is scratch of the matrices' shape.
+void add_half_windows(const SliceProblem& problem, float* sums, cudaStream_t stream);
 void slice_csr(const CsrProblem& problem, CsrScratch scratch, cudaStream_t stream);
 
 }  // namespace jaxops::cuda

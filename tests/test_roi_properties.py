@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxops
-import regions_reference
+import roi_reference
 
 TOLERANCES = {"float16": 2e-3, "bfloat16": 1e-2, "float32": 2e-5, "float64": 1e-12}
 
@@ -59,7 +59,7 @@ def check(
         pooled, backward = jax.vjp(align, levels)
         return pooled, backward(cotangent)[0]
 
-    expected = regions_reference.roi_align(levels, boxes, cotangent, scales, **options)
+    expected = roi_reference.roi_align(levels, boxes, cotangent, scales, **options)
     for found, wanted in zip(jax.tree.leaves(both(levels, cotangent)), jax.tree.leaves(expected), strict=True):
         assert found.dtype == dtype
         scale = np.abs(wanted).max(initial=1)

@@ -2,25 +2,28 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 import jaxops
 from harness import HEADLINE, Case, Contender, in_program, mean_difference, ours
-from regions_peers import Job, peers
+from roi_peers import Job, peers
+
+
+def align(job: Job, *inputs: jax.Array, **options: Any) -> jax.Array:
+    *levels, boxes = inputs
+    options |= {"sampling_ratio": job.ratio, "aligned": job.aligned, "channel_axis": -3 if job.channels_first else -1}
+    if len(levels) == 1:
+        return jaxops.roi_align(levels[0], boxes, job.bins, spatial_scale=job.scales[0], **options)
+    return jaxops.multiscale_roi_align(levels, boxes, job.bins, spatial_scales=job.scales, **options)
 
 
 def _contenders(job: Job, device: jax.Device) -> Iterator[Contender]:
     job = job.on(device)
     inputs = jax.device_put((*job.levels, job.boxes), device)
-    options = {"sampling_ratio": job.ratio, "aligned": job.aligned, "channel_axis": -3 if job.channels_first else -1}
-
-    def call(*inputs: jax.Array) -> jax.Array:
-        *levels, boxes = inputs
-        if len(levels) == 1:
-            return jaxops.roi_align(levels[0], boxes, job.bins, spatial_scale=job.scales[0], **options)
-        return jaxops.multiscale_roi_align(levels, boxes, job.bins, spatial_scales=job.scales, **options)
+    call = functools.partial(align, job)
 
     yield ours(HEADLINE, job.program(call), inputs, job.answer)
     if not job.gradient:

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad
 
 from jaxops import _arguments, _primitive
-from jaxops._boxes import regions_plain
-from jaxops._boxes.regions_plain import Options
+from jaxops._boxes import roi_plain
+from jaxops._boxes.roi_plain import Options
 
 
 def bind(*operands: jax.Array, **params: Any) -> Sequence[jax.Array]:
@@ -60,16 +61,24 @@ def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], **params: Any) -
     return bind(*primals, **params), bind(*map(ad.instantiate_zeros, tangents[:-1]), primals[-1], **params)
 
 
+def _is_tiled(bins: jax.Array, boxes: jax.Array, batch_rank: int, options: Options) -> bool:
+    """Whether the gradient suits src/boxes/cuda/roi_tiles.cu, the one CUDA kernel that sums half types in float32.
+
+    Each of its tiles searches all the boxes.
+    """
+    channels, count = _channels(bins, options), math.prod(boxes.shape[batch_rank:-1])
+    if options.channels_first or not (isinstance(channels, int) and isinstance(count, int)):
+        return False
+    return channels % 4 == 0 and channels >= 64 and count <= 3200
+
+
 def _transpose(cotangents: Sequence[Any], *operands: Any, options: Options, **params: Any) -> list[jax.Array | None]:
     *sources, boxes = operands
     if all(isinstance(x, ad.Zero) for x in cotangents):
         return [None] * len(operands)
     given = [ad.instantiate_zeros(x) for x in cotangents]
     dtype = given[0].dtype
-    # Only the CUDA kernel that suits_tiles in src/boxes/cuda/roi_tiles.cu chooses can sum half types in float32.
-    channels = _channels(given[0], options)
-    is_tiled = isinstance(channels, int) and channels % 4 == 0 and channels >= 64 and not options.channels_first
-    if not (options.adjoint or is_tiled):
+    if not (options.adjoint or _is_tiled(given[0], boxes, params["batch_rank"], options)):
         given = [given[0].astype(_arguments.compute_dtype(dtype))]
     backs = bind(*given, boxes, options=options._replace(adjoint=not options.adjoint), **params)
     return [
@@ -78,8 +87,16 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, options: Options, **pa
     ] + [None]
 
 
-_roi_align_p = _primitive.define(
-    _primitive.Op("jaxops_roi_align_v1", _results, regions_plain.run, _attributes, _scratch, is_lookup=True)
+def _prefers_plain(source: Any, *others: Any, options: Options, platform: str) -> bool:
+    """The CPU kernel fills its vectors with channels. XLA would copy a pyramid, or a map of bfloat16, whole."""
+    if platform != "cpu" or options.adjoint or len(options.scales) > 1 or source.dtype == jnp.bfloat16:
+        return False
+    return _channels(source, options) == 1 and options.sampling_ratio in (1, 2)
+
+
+_op = _primitive.Op(
+    "jaxops_roi_align_v1", _results, roi_plain.run, _attributes, _scratch, _prefers_plain, is_lookup=True
 )
+_roi_align_p = _primitive.define(_op)
 ad.primitive_jvps[_roi_align_p] = _jvp
 ad.primitive_transposes[_roi_align_p] = _transpose

@@ -159,6 +159,10 @@ def _fold(step: Callable[..., jax.Array], state: jax.Array, axes: Sequence[_Axis
 
     if 0 in state.shape or 0 in options.bins:
         return state
+    if options.sampling_ratio in (1, 2):  # XLA fuses so few steps into one pass.
+        for row, column in itertools.product(range(options.sampling_ratio), repeat=2):
+            state = visit(jnp.int32(row), jnp.int32(column), state)
+        return state
     return lax.fori_loop(jnp.int32(0), axes[0].steps(is_adaptive), visit_row, state)
 
 
