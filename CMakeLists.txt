@@ -2,9 +2,10 @@ cmake_minimum_required(VERSION 3.26)
 project(jaxops LANGUAGES CXX)
 
 # Kernels are built once for each instruction set; handlers, and what only calls kernels, once.
-set(cpu_kernels src/boxes/cpu/nms.cc src/boxes/cpu/roi_align.cc src/boxes/cpu/soft_nms.cc src/image/cpu/normalize.cc
-                src/image/cpu/resample.cc src/pooling/cpu/fold.cc src/pooling/cpu/gather.cc src/pooling/cpu/runs.cc
-                src/pooling/cpu/scatter.cc src/pooling/cpu/unpool.cc src/slicing/cpu/csr.cc src/slicing/cpu/dense.cc)
+set(cpu_kernels src/boxes/cpu/nms.cc src/boxes/cpu/roi_align.cc src/boxes/cpu/soft_nms.cc src/image/cpu/nearest.cc
+                src/image/cpu/normalize.cc src/image/cpu/resample.cc src/pooling/cpu/fold.cc src/pooling/cpu/gather.cc
+                src/pooling/cpu/runs.cc src/pooling/cpu/scatter.cc src/pooling/cpu/unpool.cc src/slicing/cpu/csr.cc
+                src/slicing/cpu/dense.cc)
 set(cpu_handlers src/boxes/cpu/handlers.cc src/image/cpu/handlers.cc src/pooling/cpu/handlers.cc
                  src/pooling/cpu/pool.cc src/pooling/cpu/sparse.cc src/slicing/cpu/handlers.cc)
 set(cuda_kernels src/boxes/cuda/nms.cu src/boxes/cuda/roi_direct.cu src/boxes/cuda/roi_listed.cu

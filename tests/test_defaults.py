@@ -25,6 +25,10 @@ def enlarging_gradient(x, **options):
     return backward(jnp.ones((len(x), *size, x.shape[-1])))
 
 
+def one_pixel_gradient(x, **options):
+    return jax.vjp(lambda x: jaxops.resize(x, (1, 1), method="nearest", **options), x)[1](x[:, :1, :1])
+
+
 def max_gradient(x, **options):
     return both_ways(lambda x: jaxops.max_pool(x, 2, 2, **options), x)
 
@@ -36,7 +40,8 @@ CALLS = [
     (jaxops.to_tensor, (2, 9, 9, 21), np.uint8, "cuda"),
     (partial(jaxops.preprocess, size=(30, 30)), (2, 70, 70, 3), np.uint8, "cpu cuda"),
     (partial(jaxops.preprocess, size=(30, 30), antialias=False), (2, 70, 70, 3), np.uint8, "cpu"),
-    (partial(jaxops.preprocess, size=(9, 9), method="nearest"), (2, 70, 70, 3), np.uint8, ""),
+    (partial(jaxops.preprocess, size=(9, 9), method="nearest"), (2, 70, 70, 3), np.uint8, "cpu"),
+    (partial(jaxops.preprocess, size=(9, 9), method="nearest"), (2, 70, 70, 3), np.float32, ""),
     (partial(jaxops.preprocess, size=(9, 9)), (2, 12, 12, 3), np.uint8, "cpu"),
     (partial(jaxops.adaptive_avg_pool, output_size=1), (2, 40, 40, 8), np.float32, "cpu"),
     (partial(jaxops.adaptive_max_pool, output_size=1), (2, 9, 9, 8), np.float32, "cpu"),
@@ -54,6 +59,7 @@ CALLS = [
     (rows_gradient, (1, 50, 3), np.float16, "cpu cuda"),
     (enlarging_gradient, (2, 6, 6, 5), np.float32, "cpu cuda"),
     (enlarging_gradient, (2, 2, 2, 1), np.float32, "cpu"),
+    (one_pixel_gradient, (2, 40, 40, 3), np.float32, "cuda"),
 ]
 
 

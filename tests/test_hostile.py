@@ -55,6 +55,7 @@ def filtered_images(images, floats, crop, flip, fill, mean, std, **options):
         jaxops.preprocess(images, (9, 40), crop=crop, flip=flip, method="lanczos3", **options),
         both_ways(lambda x: jaxops.preprocess(x, (30, 7), crop=crop, flip=flip, **options), floats),
         both_ways(lambda x: jaxops.letterbox(x, (12, 12), crop=crop, fill=fill, method="cubic", **options)[0], floats),
+        jaxops.letterbox(images, (40, 12), crop=crop, fill=fill, method="nearest", **options)[0],
         both_ways(lambda x: jaxops.normalize(x, **options), floats),
         jaxops.to_tensor(floats, implementation=options["implementation"]),
     )

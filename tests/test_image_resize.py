@@ -68,6 +68,23 @@ def test_random_letterbox(seed, implementation):
         )
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_nearest_across_images_and_padding(seed, kernel, x64):
+    """The CPU kernel reads blocks of pixels, which start anywhere in a row and may span many images."""
+    rng = np.random.default_rng(seed)
+    count, height, width, size = [(150, 9, 11, (5, 7)), (3, 40, 150, (90, 101)), (4, 170, 60, (83, 59))][seed % 3]
+    channels, source = int(rng.choice([1, 3, 4, 5, 21])), [np.uint8, np.float32, jnp.bfloat16, np.float64][seed % 4]
+    images, fill = random_images(rng, (count, height, width, channels), source), rng.integers(0, 2, (count, channels))
+    crops = random_crops(rng, count, height, width) if seed < 8 else None
+    options = {"method": "nearest", "mean": rng.random(channels), "std": 2, "channels_first": rng.random() < 0.4}
+    boxed, _ = jaxops.letterbox(images, size, crop=crops, fill=fill, **options, implementation=kernel)
+    flipped = jaxops.preprocess(images, size, crop=crops, flip=True, dtype=np.float16, **options, implementation=kernel)
+    crops = [None] * count if crops is None else crops
+    for i, crop in enumerate(crops):
+        assert_close(np.asarray(boxed)[i], reference.letterbox(images[i], size, fill[i], crop=crop, **options))
+        assert_close(np.asarray(flipped)[i], reference.preprocess(images[i], size, crop=crop, flip=True, **options))
+
+
 @pytest.mark.parametrize(
     ("source", "result"), [(np.float64, np.float64), (np.uint8, np.float64), (np.float64, np.float32)]
 )

@@ -192,8 +192,9 @@ def _prefers_plain(image: jax.ShapeDtypeStruct, *others: Any, options: Options, 
     values = max(height * width, rows * columns) * channels
     shrinks = min(height // max(rows, 1), width // max(columns, 1))
     if platform == "cpu":
-        is_steep = shrinks >= 6 and not options.adjoint and image.dtype != jnp.bfloat16  # Which XLA would widen whole.
-        return options.radius == 0 and not options.copy and (values <= 128 or is_steep)
+        is_steep = shrinks >= 6 and image.dtype not in (jnp.uint8, jnp.bfloat16)  # XLA is slower at these two.
+        reads_few = height * width == 1 if options.adjoint else is_steep
+        return options.radius == 0 and not options.copy and (values <= 128 or reads_few)
     if options.adjoint:
         return resample_plain.is_tiny((height, width), options.size, channels)
     return values <= 2048 or (shrinks >= 2 * max(options.radius, 1) and not (options.antialias and options.radius))

@@ -80,6 +80,13 @@ inline void store_pixels(Pixel* pixels, Vector<Real> vector, int64_t count) {
 }
 
 template <class Real, class Pixel>
+inline void widen_values(const Pixel* pixels, Real* wide, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes<Real> <= count; i += kLanes<Real>) store(wide + i, load_pixels<Real>(pixels + i));
+  for (; i < count; ++i) wide[i] = to_real<Real>(pixels[i]);
+}
+
+template <class Real, class Pixel>
 inline void narrow_values(const Real* wide, Pixel* result, int64_t count) {
   int64_t i = 0;
   for (; i + kLanes<Real> <= count; i += kLanes<Real>) store_pixels<Real>(result + i, load(wide + i));

@@ -6,7 +6,7 @@
 namespace jaxops::cpu {
 
 static void handle_normalize(const Buffers& buffers, NormalizeOptions options, ffi::ThreadPool pool) {
-  JAXOPS_ACTIVE_KERNEL(normalize)(unpack_normalize(buffers, options), Threads::of(pool));
+  JAXOPS_ACTIVE_KERNEL(normalize)(unpack_normalize(buffers, options), Threads::of(pool), nullptr);
 }
 
 static void handle_resample(const Buffers& buffers, ResampleOptions options, ffi::ThreadPool pool) {

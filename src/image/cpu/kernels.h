@@ -7,7 +7,12 @@
 
 namespace jaxops::cpu {
 
-JAXOPS_DECLARE_KERNEL(void normalize(const NormalizeProblem& problem, const Threads& threads))
+// If not null, it stands in for a source: it writes pixels to `block`, in the type that the kernel computes in. They
+// count through the whole batch. As much room again follows them, for its own use.
+using ReadBlock = std::function<void(int64_t first, int64_t pixels, void* block)>;
+
+JAXOPS_DECLARE_KERNEL(void normalize(const NormalizeProblem& problem, const Threads& threads, const ReadBlock& read))
 JAXOPS_DECLARE_KERNEL(void resample(const ResampleProblem& problem, const Threads& threads))
+JAXOPS_DECLARE_KERNEL(void resample_nearest(const ResampleProblem& problem, const Threads& threads))  // No adjoint.
 
 }  // namespace jaxops::cpu

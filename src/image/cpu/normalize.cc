@@ -46,18 +46,19 @@ void reorder(const void* from, void* to, int value_bytes, int64_t pixels, int64_
 template <class Real>
 class BlockNormalizer {
  public:
-  BlockNormalizer(const NormalizeProblem& problem, int64_t block_pixels) : problem_(problem) {
+  BlockNormalizer(const NormalizeProblem& problem, const ReadBlock& read, int64_t block_pixels)
+      : problem_(problem), read_(read) {
     int64_t values = block_pixels * problem.channels;
     means_.resize(problem.planar_result ? problem.channels : values + kLanes<Real>);
     gains_.resize(means_.size());
     if (problem.planar_source != problem.planar_result) reordered_.resize(values);
+    if (read) block_.resize(2 * values);
   }
 
   void run(int64_t image, int64_t first, int64_t pixels) {
     read_statistics(image);
     const int64_t channels = problem_.channels, source_bytes = size_of(problem_.source_type);
-    const char* source = problem_.source.item<char>(image);
-    source += first * (problem_.planar_source ? 1 : channels) * source_bytes;
+    const char* source = read_block(image, first, pixels);
     int64_t plane = problem_.pixels;
     const char* upcoming = source + kPrefetchBytes;
     if (problem_.planar_source != problem_.planar_result) {
@@ -80,6 +81,13 @@ class BlockNormalizer {
   }
 
  private:
+  const char* read_block(int64_t image, int64_t first, int64_t pixels) {
+    const int64_t step = (problem_.planar_source ? 1 : problem_.channels) * size_of(problem_.source_type);
+    if (!read_) return problem_.source.item<char>(image) + first * step;
+    read_(image * problem_.pixels + first, pixels, block_.data());
+    return reinterpret_cast<const char*>(block_.data());
+  }
+
   // With the channels last, they are repeated for each pixel of a block.
   void read_statistics(int64_t image) {
     auto mean = problem_.mean.item<Real>(image), std = problem_.std.item<Real>(image);
@@ -103,7 +111,7 @@ class BlockNormalizer {
                          narrows ? wide : static_cast<Real*>(problem_.result) + offset, first, length, statistics);
       });
       if (!narrows) return;
-      visit_float<Real>(problem_.result_type, [&]<class Pixel>(Pixel) {
+      visit_byte_or_float<Real>(problem_.result_type, [&]<class Pixel>(Pixel) {
         narrow_values(wide, static_cast<Pixel*>(problem_.result) + offset + first, length);
       });
     }
@@ -128,13 +136,14 @@ class BlockNormalizer {
   }
 
   const NormalizeProblem& problem_;
-  std::vector<Real> means_, gains_, reordered_;
+  const ReadBlock& read_;
+  std::vector<Real> means_, gains_, block_, reordered_;
   std::pair<const Real*, const Real*> read_from_{};
 };
 
 }  // namespace
 
-void normalize(const NormalizeProblem& given, const Threads& threads) {
+void normalize(const NormalizeProblem& given, const Threads& threads, const ReadBlock& read) {
   NormalizeProblem problem = given;
   if (problem.is_uniform() && !problem.planar_source && !problem.planar_result) {
     problem.pixels *= std::exchange(problem.images, 1);
@@ -149,7 +158,7 @@ void normalize(const NormalizeProblem& given, const Threads& threads) {
 
   visit_compute_type(problem.source_type, problem.result_type, [&]<class Real>(Real) {
     parallel_for(threads, problem.images * blocks, grain, [&](int64_t begin, int64_t end) {
-      BlockNormalizer<Real> normalizer(problem, block_pixels);
+      BlockNormalizer<Real> normalizer(problem, read, block_pixels);
       for (int64_t block = begin; block < end; ++block) {
         int64_t first = block % blocks * block_pixels;
         normalizer.run(block / blocks, first, std::min(block_pixels, problem.pixels - first));

@@ -130,7 +130,7 @@ void spread(const PoolProblem& problem, const Threads& threads) {
 }
 
 template <class Pixel>
-void scatter(const PoolProblem& problem, const Threads& threads) {
+void place_maxima(const PoolProblem& problem, const Threads& threads) {
   const Runs all(problem);
   const int64_t at_once = kClearedBytes / sizeof(Pixel) / all.taps;
   const Chunks body = [&](int64_t begin, int64_t end) {
@@ -161,7 +161,7 @@ bool suits_runs(const PoolProblem& problem) {
 
 void pool_runs(const PoolProblem& problem, const Threads& threads) {
   visit_float<double>(problem.source_type, [&]<class Pixel>(Pixel) {
-    if (problem.task == Task::kScatter) return scatter<Pixel>(problem, threads);
+    if (problem.task == Task::kScatter) return place_maxima<Pixel>(problem, threads);
     if (problem.task == Task::kSpread) {
       return visit_float<RealOf<Pixel>>(problem.result_type,
                                         [&]<class Result>(Result) { spread<Pixel, Result>(problem, threads); });
