@@ -148,7 +148,7 @@ def _prefers_plain(image: jax.ShapeDtypeStruct, *statistics: Any, options: Optio
         return not moves or channels <= 4 or options.planar_source
     if image.dtype in _arguments.FLOATS:
         return not moves
-    return channels == 1 or options.dtype == np.float16 or (moves and 4 < channels <= 32)
+    return not 1 < channels < 64 or options.dtype == np.float16 or (moves and 4 < channels <= 32)
 
 
 _affine_p = _primitive.define(

@@ -22,7 +22,9 @@ class Tables {
       for (int64_t i = begin; i < end; ++i) {
         auto tabulate = [&](const Scaling& scaling) {
           Taps<Real> taps = lay_out(i / 2, Axis(i % 2), scaling);
-          for (int32_t entry = 0; entry < taps.entries; ++entry) taps.tabulate(scaling, entry, 1, 0, 1, alone);
+          for (int32_t pixel = taps.result.first; pixel < taps.result.end(); ++pixel) {
+            taps.tabulate(scaling, pixel - taps.origin, 1, 0, 1, alone);
+          }
         };
         Scaling scaling = problem.scaling(i / 2, Axis(i % 2));
         if (scaling.adjoint) tabulate(scaling.forward());

@@ -88,8 +88,11 @@ class TileFilter {
     if (i == values) return;
     // The last strip overlaps the one before, which is quicker than a narrower one.
     if (values >= kStrip) return strip.template operator()<kStripVectors>(values - kStrip, whole);
-    if (values < kRows) {
-      return strip.template operator()<1>(0, [&](const Pixel* pixels) { return load_pixels<Real>(pixels, values); });
+    if (values < kRows) {  // The spare lanes are never used, so they may read on into the image.
+      const Pixel* end = image + pitch * problem_.source_size[kY];
+      return strip.template operator()<1>(0, [&](const Pixel* pixels) {
+        return end - pixels >= kRows ? whole(pixels) : load_pixels<Real>(pixels, values);
+      });
     }
     for (; i < values; i += kRows) strip.template operator()<1>(std::min(i, values - kRows), whole);
   }
@@ -181,7 +184,11 @@ class TileFilter {
 
   template <class Pixel>
   static void write_part(const Column* square, Pixel* result, int64_t pitch, int rows, int values) {
-    for (int r = 0; r < rows; ++r) store_pixels<Real>(result + r * pitch, square[r], values);
+    for (int r = 0; r < rows; ++r, result += pitch) {
+      // Spare lanes may spill into the rows that follow at once, which are written next.
+      const bool has_room = (pitch == values ? rows - r : 1) * values >= kRows;
+      has_room ? store_pixels<Real>(result, square[r]) : store_pixels<Real>(result, square[r], values);
+    }
   }
 
   // For a tile that has only fill.
