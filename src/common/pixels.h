@@ -70,15 +70,15 @@ JAXOPS_SHARED Real to_real(Pixel x) {
   }
 }
 
-// Rounds to the nearest, ties to even. For uint8, `x` must be within [0, 255].
+// Rounds to the nearest, ties to even. A byte means nothing if `x` is out of its range, which is safe.
 template <class Pixel, class Real>
 JAXOPS_SHARED Pixel from_real(Real x) {
   if constexpr (std::is_same_v<Pixel, Float16>) {
     return to_float16(x);
   } else if constexpr (std::is_same_v<Pixel, BFloat16>) {
     return to_bfloat16(x);
-  } else if constexpr (std::is_same_v<Pixel, uint8_t>) {
-    return bit_cast<uint32_t>(static_cast<float>(x) + 0x1p23f);  // Floats of that size are a unit apart.
+  } else if constexpr (sizeof(Pixel) == 1) {
+    return bit_cast<uint32_t>(static_cast<float>(x) + 0x1.8p23f);  // Floats of that size are a unit apart.
   } else {
     return static_cast<Pixel>(x);
   }

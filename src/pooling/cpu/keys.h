@@ -55,8 +55,6 @@ template <class Value, class Pixel>
 inline void store_values(Pixel* pixels, Vector<Value> values) {
   if constexpr (std::is_same_v<Value, Key>) {
     store_keys(pixels, values);
-  } else if constexpr (std::is_same_v<Pixel, int8_t>) {  // Lanes past a row hold anything, which no cast may see.
-    store_pixels<Value>(reinterpret_cast<uint8_t*>(pixels), values < 0 ? values + 256 : values);
   } else {
     store_pixels<Value>(pixels, values);
   }
