@@ -87,7 +87,7 @@ def test_random_cases(seed, implementation):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
-@pytest.mark.parametrize("channels", [4, 32, 183, 256, 1096])
+@pytest.mark.parametrize("channels", [4, 6, 32, 183, 256, 1096])
 def test_every_width_of_channels(channels, dtype, kernel):
     check(np.random.default_rng(channels), kernel, (13, 21), channels, 12, (3, 4), dtype=dtype, level_count=2)
 

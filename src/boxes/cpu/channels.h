@@ -45,6 +45,14 @@ struct Channels {
   [[gnu::always_inline]] static Value read(const Pixel* from) {
     if constexpr (kIsWide) {
       return load_pixels<Real>(from);
+#ifdef __F16C__
+    } else if constexpr (std::is_same_v<Pixel, Float16> && kStep == 1) {
+      return _cvtsh_ss(from->bits);
+    } else if constexpr (std::is_same_v<Pixel, Float16> && kStep == 4) {
+      return _mm_cvtph_ps(_mm_loadu_si64(from));
+    } else if constexpr (std::is_same_v<Pixel, BFloat16> && kStep == 4) {
+      return Value(_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_loadu_si64(from)));
+#endif
     } else {
       Real reals[kStep];
       for (int i = 0; i < kStep; ++i) reals[i] = to_real<Real>(from[i]);
@@ -58,6 +66,12 @@ struct Channels {
   [[gnu::always_inline]] static void write(Pixel* to, Value value, bool streams) {
     if constexpr (kIsWide) {
       streams ? stream_pixels<Real>(to, value) : store_pixels<Real>(to, value);
+#ifdef __F16C__
+    } else if constexpr (std::is_same_v<Pixel, Float16> && kStep == 1) {
+      to->bits = _cvtss_sh(value, _MM_FROUND_TO_NEAREST_INT);
+    } else if constexpr (std::is_same_v<Pixel, Float16> && kStep == 4) {
+      _mm_storeu_si64(to, _mm_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+#endif
     } else {
       Real reals[kStep];
       std::memcpy(reals, &value, sizeof(value));
@@ -85,6 +99,7 @@ template <class Real, class Visit>
     if constexpr (kFull > 4) cover(Channels<Real, 4, 1>{});
   }
   cover(Channels<Real, 1, 3>{});
+  cover(Channels<Real, 1, 2>{});
   cover(Channels<Real, 1, 1>{});
 }
 
