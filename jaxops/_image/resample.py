@@ -12,6 +12,7 @@ exchanged, which gathers as the forward map does, so gradients need no atomics.
 """
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -190,11 +191,14 @@ def _prefers_plain(image: jax.ShapeDtypeStruct, *others: Any, options: Options, 
     """The kernels have a cost for each image, and filter whole rows even where a result reads few of their pixels."""
     (height, width, channels), (rows, columns) = image.shape, options.size
     values = max(height * width, rows * columns) * channels
-    shrinks = min(height // max(rows, 1), width // max(columns, 1))
+    shrinks = (max if options.letterboxed else min)(height // max(rows, 1), width // max(columns, 1))
+    if platform == "cpu" and options.radius:
+        steep = options.radius * {"float32": 6, "uint8": 16}.get(image.dtype.name, math.inf)
+        return shrinks >= steep and not (options.antialias or options.adjoint)
     if platform == "cpu":
         is_steep = shrinks >= 6 and image.dtype not in (jnp.uint8, jnp.bfloat16)  # XLA is slower at these two.
         reads_few = height * width == 1 if options.adjoint else is_steep
-        return options.radius == 0 and not options.copy and (values <= 128 or reads_few)
+        return not options.copy and (values <= 128 or reads_few)
     if options.adjoint:
         return resample_plain.is_tiny((height, width), options.size, channels)
     return values <= 2048 or (shrinks >= 2 * max(options.radius, 1) and not (options.antialias and options.radius))
