@@ -47,7 +47,7 @@ function(add_extension name)
 endfunction()
 
 function(add_cpu_kernels isa)
-  add_library(kernels_${isa} OBJECT ${cpu_kernels})
+  add_library(kernels_${isa} STATIC ${cpu_kernels})
   target_compile_definitions(kernels_${isa} PRIVATE JAXOPS_ISA=${isa})
   target_compile_options(kernels_${isa} PRIVATE -fno-trapping-math ${ARGN})  # So that conditionals vectorize.
   target_link_libraries(kernels_${isa} PRIVATE settings)
@@ -55,7 +55,8 @@ function(add_cpu_kernels isa)
 endfunction()
 
 # Keep this order. Of an inline function that several objects share, the linker takes the first copy, which must be
-# the one that asks least of the processor.
+# the one that asks least of the processor. The kernels are static libraries because CMake would put object libraries
+# ahead of the handlers and nanobind.
 add_extension(_cpu src/cpu/module.cc ${cpu_handlers})
 add_cpu_kernels(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
