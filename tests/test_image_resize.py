@@ -208,3 +208,21 @@ def test_offsets_past_2_to_the_31(kernel):
 def test_long_sums_keep_their_accuracy(shape, kernel):
     found = jaxops.preprocess(np.full(shape, 251, np.uint8), (1, 1), implementation=kernel)
     np.testing.assert_allclose(found, 251 / 255, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "dtype"),
+    [
+        ((60, 900, 3), (9, 2), np.uint8),
+        ((90, 300, 3), (40, 170), np.uint8),
+        ((20, 31, 4), (70, 260), np.float32),
+        ((9, 150, 40), (5, 7), np.float32),
+    ],
+)
+def test_an_image_is_the_same_alone_and_in_a_large_batch(shape, size, dtype, kernel):
+    """On CUDA, the batch decides the size of the tiles."""
+    image = np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
+    alone, batch = (
+        jaxops.preprocess(x, size, method="cubic", implementation=kernel) for x in (image, np.stack([image] * 150))
+    )
+    np.testing.assert_array_equal(batch, np.broadcast_to(alone, batch.shape))

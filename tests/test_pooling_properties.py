@@ -216,15 +216,48 @@ def test_unpool(seed, implementation, x64):
         np.testing.assert_array_equal(jax.vjp(unpool, x)[1](cotangent)[0], gradient, strict=True)
 
 
-@pytest.mark.parametrize(
-    ("planes", "values", "cells", "channels"),
-    [(2500, 9, 30, 3), (3, 700, 1000, 70), (2, 9000, 30_001, 1), (2, 4000, 5001, 11), (3, 300_000, 700_000, 3)],
-    ids=["planes in a tile", "groups of channels", "ranges of cells", "both", "too large for tiles"],
-)
-def test_unpool_of_many_tiles(planes, values, cells, channels, kernel):
+def anywhere(rng, shape, cells):
+    return rng.integers(-5, cells + 5, shape)
+
+
+def nearby(rng, shape, cells):
+    """As from overlapping windows, with some that name no cell."""
+    indices = np.linspace(0, cells, shape[1], dtype=int)[None, :, None] + rng.integers(-40, 40, shape)
+    return np.where(rng.random(shape) < 0.01, -1, indices)
+
+
+def one_stray(rng, shape, cells):
+    indices = nearby(rng, shape, cells)
+    indices[-1, -1, -1] = indices[-1, 0, -1] = 7
+    return indices
+
+
+def half_reversed(rng, shape, cells):
+    """Neighbours are near each other, but half the cells are named twice from far apart, and the rest never."""
+    return np.abs(nearby(rng, shape, cells) - cells // 2)
+
+
+UNPOOLINGS = {
+    "planes in a tile": (2500, 9, 30, 3, anywhere),
+    "groups of channels": (3, 700, 1000, 70, anywhere),
+    "ranges of cells": (2, 9000, 30_001, 1, anywhere),
+    "both": (2, 4000, 5001, 11, anywhere),
+    "too many tiles for a small job": (1, 5003, 20_001, 37, nearby),
+    "too many values for tiles": (2, 5000, 2001, 3, anywhere),
+    "surveyed": (6, 5003, 20_001, 37, nearby),
+    "surveyed in one channel": (30, 40_001, 160_000, 1, nearby),
+    "surveyed with few values": (1, 3, 20_001, 300, nearby),
+    "surveyed and scattered": (3, 300_000, 700_000, 3, anywhere),
+    "surveyed with a stray": (6, 5003, 20_001, 37, one_stray),
+    "surveyed with long spans": (6, 9003, 20_001, 37, half_reversed),
+}
+
+
+@pytest.mark.parametrize(("planes", "values", "cells", "channels", "draw"), UNPOOLINGS.values(), ids=UNPOOLINGS)
+def test_unpool_of_many_tiles(planes, values, cells, channels, draw, kernel):
     rng = np.random.default_rng(0)
     x, cotangent = (rng.random((planes, size, channels), np.float32) for size in (values, cells))
-    indices = rng.integers(-5, cells + 5, x.shape, np.int32)
+    indices = draw(rng, x.shape, cells).astype(np.int32)
     plane, position, channel = np.indices(x.shape, sparse=True)
     slots = plane, np.where((indices >= 0) & (indices < cells), indices, cells), channel  # A spare cell for the rest.
     winners = np.full((planes, cells + 1, channels), -1)

@@ -191,7 +191,8 @@ def _prefers_plain(image: jax.ShapeDtypeStruct, *others: Any, options: Options, 
     """The kernels have a cost for each image, and filter whole rows even where a result reads few of their pixels."""
     (height, width, channels), (rows, columns) = image.shape, options.size
     values = max(height * width, rows * columns) * channels
-    shrinks = (max if options.letterboxed else min)(height // max(rows, 1), width // max(columns, 1))
+    ratios = height // max(rows, 1), width // max(columns, 1)
+    shrinks = max(ratios) if options.letterboxed else min(ratios)
     if platform == "cpu" and options.radius:
         steep = options.radius * {"float32": 6, "uint8": 16}.get(image.dtype.name, math.inf)
         return shrinks >= steep and not (options.antialias or options.adjoint)
@@ -201,7 +202,9 @@ def _prefers_plain(image: jax.ShapeDtypeStruct, *others: Any, options: Options, 
         return not options.copy and (values <= 128 or reads_few)
     if options.adjoint:
         return resample_plain.is_tiny((height, width), options.size, channels)
-    return values <= 2048 or (shrinks >= 2 * max(options.radius, 1) and not (options.antialias and options.radius))
+    widens = options.antialias and options.radius > 0
+    has_few_taps = options.radius == 1 and not (widens and (options.letterboxed or max(ratios) >= 2))
+    return values <= (8192 if has_few_taps else 2048) or (shrinks >= 2 * max(options.radius, 1) and not widens)
 
 
 _op = _primitive.Op("jaxops_resample_v1", _results, _plain, _attributes, _cuda_scratch, _prefers_plain)

@@ -88,7 +88,7 @@ def _suits_primitive(matrix: CSR, whole: Window) -> bool:
         and down.taps * across.cells <= 2**12
         and max(down.taps, across.taps) <= 8
         and columns <= 2**20
-        and (jax.export.is_symbolic_dim(slots) or slots <= rows * 2**15)
+        and (jax.export.is_symbolic_dim(slots) or slots <= rows * 2**17)
     )
 
 

@@ -113,13 +113,7 @@ def _transpose(
     return [_primitive.unbroadcast(cotangent, values.aval, params["batch_rank"]), None]
 
 
-def _prefers_plain(values: Any, indices: Any, *, options: _Options, platform: str) -> bool:
-    """For planes of too many tiles for src/pooling/cuda/unpool_tiles.cu, whose adjoint reads their indices twice."""
-    tiles = options.cells * min(indices.shape[1], 8) / (12 * 1024)
-    return platform == "cuda" and tiles > (6 if options.adjoint else 12)
-
-
-_op = _primitive.Op("jaxops_unpool_v1", _results, _plain, _attributes, _winners, _prefers_plain, broadcasts=False)
+_op = _primitive.Op("jaxops_unpool_v1", _results, _plain, _attributes, _winners, broadcasts=False)
 _unpool_p = _primitive.define(_op)
 ad.primitive_jvps[_unpool_p] = _jvp
 ad.primitive_transposes[_unpool_p] = _transpose

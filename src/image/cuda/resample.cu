@@ -8,10 +8,12 @@ namespace jaxops::cuda {
 namespace {
 
 constexpr int kThreads = 128;
+constexpr int kFewestSlots = 4 * kTileThreads;
 
 struct TableLaunch {
   int32_t blocks_across;  // The rest of an image's blocks take the vertical axis.
   int32_t lanes[2];       // Threads that share a window.
+  int32_t slots;          // That a tile may use.
   bool totals_only;       // For an adjoint, which first needs its forward map's.
 };
 
@@ -43,7 +45,7 @@ __global__ void __launch_bounds__(kThreads)
   auto& plan = *reinterpret_cast<Plan<Real>*>(scratch.item(image));
   if (axis == kX) {
     plan.across = taps;
-    plan.tiling = Tiling::of(problem, scaling, kSlots<Real>);
+    plan.tiling = Tiling::of(problem, scaling, launch.slots);
   } else {
     int64_t pixel_bytes = problem.channels * size_of(problem.result_type);
     plan.down = taps;
@@ -66,9 +68,21 @@ Scaling uncropped(const ResampleProblem& problem, Axis axis) {
           problem.adjoint};
 }
 
+int64_t count_tiles(const ResampleProblem& problem, int slots) {
+  return Tiling::of(problem, uncropped(problem, kX), slots).tiles;
+}
+
+// A few large tiles would leave most of the device idle. A tile's size does not change the order of any sum.
 template <class Real>
-void tabulate(const ResampleProblem& problem, Scratch scratch, bool totals_only, cudaStream_t stream) {
-  TableLaunch launch{.totals_only = totals_only};
+int choose_slots(const ResampleProblem& problem) {
+  int slots = kSlots<Real>;
+  while (slots > kFewestSlots && count_tiles(problem, slots) * problem.images < multiprocessors()) slots /= 2;
+  return slots;
+}
+
+template <class Real>
+void tabulate(const ResampleProblem& problem, Scratch scratch, int slots, bool totals_only, cudaStream_t stream) {
+  TableLaunch launch{.slots = slots, .totals_only = totals_only};
   int blocks[2];
   for (Axis axis : {kX, kY}) {
     Scaling scaling = totals_only ? uncropped(problem, axis).forward() : uncropped(problem, axis);
@@ -110,8 +124,8 @@ __global__ void __launch_bounds__(kTileThreads, sizeof(Real) == 4 ? 5 : 1)
 }
 
 template <class Real>
-void filter(const ResampleProblem& problem, Scratch scratch, cudaStream_t stream) {
-  const int64_t tiles = Tiling::of(problem, uncropped(problem, kX), kSlots<Real>).tiles;
+void filter(const ResampleProblem& problem, Scratch scratch, int slots, cudaStream_t stream) {
+  const int64_t tiles = count_tiles(problem, slots);
   // More tiles a block hide more of their latency, as long as there are blocks to fill the device several times.
   const int64_t tiles_per_block = clamp<int64_t>(tiles * problem.images / (16 * multiprocessors()), 1, 4);
   const dim3 grid = batch_grid(ceil_div(tiles, tiles_per_block), problem.images);
@@ -135,9 +149,10 @@ void resample(const ResampleProblem& problem, Scratch scratch, cudaStream_t stre
     if (scratch.bytes < Plan<Real>::kBytes + problem.table_bytes<Real>()) {
       throw std::invalid_argument("the scratch buffer of the resampler is too small");
     }
-    if (problem.adjoint) tabulate<Real>(problem, scratch, true, stream);
-    tabulate<Real>(problem, scratch, false, stream);
-    filter<Real>(problem, scratch, stream);
+    const int slots = choose_slots<Real>(problem);
+    if (problem.adjoint) tabulate<Real>(problem, scratch, slots, true, stream);
+    tabulate<Real>(problem, scratch, slots, false, stream);
+    filter<Real>(problem, scratch, slots, stream);
   });
   check(cudaGetLastError());
 }

@@ -14,9 +14,7 @@ static void handle_pool(const Buffers& buffers, PoolOptions options, cudaStream_
 }
 
 static void handle_unpool(const Buffers& buffers, bool adjoint, cudaStream_t stream) {
-  const UnpoolProblem problem = unpack_unpool(buffers, adjoint);
-  if (suits_tiles(problem)) return unpool_in_tiles(problem, stream);
-  unpool(problem, static_cast<int32_t*>(buffers.result(1).untyped_data()), stream);
+  unpool(unpack_unpool(buffers, adjoint), static_cast<int32_t*>(buffers.result(1).untyped_data()), stream);
 }
 
 static void handle_sparse_pool(const Buffers& buffers, PoolOptions options, ffi::Span<const int32_t> image,

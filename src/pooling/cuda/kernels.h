@@ -15,8 +15,11 @@ void walk(const PoolProblem& problem, cudaStream_t stream);
 // `winners` has room for an index for each cell.
 void unpool(const UnpoolProblem& problem, int32_t* winners, cudaStream_t stream);
 
-bool suits_tiles(const UnpoolProblem& problem);
-void unpool_in_tiles(const UnpoolProblem& problem, cudaStream_t stream);
+inline constexpr int32_t kNobody = -1;  // The winner of a cell that no index names.
+
+// After kAttempted, the work is done if the first word of the scratch ends up below kNobody.
+enum class TileOutcome { kDone, kAttempted, kDeclined };
+TileOutcome unpool_in_tiles(const UnpoolProblem& problem, int32_t* scratch, cudaStream_t stream);
 
 // For windows of at most 8 taps across, whose rows of the image hold at most 4,096 cells.
 void sparse_pool(const SparsePoolProblem& problem, cudaStream_t stream);

@@ -1,7 +1,6 @@
 // Windows of CSR matrices, and their adjoint. A first launch gives each block a tile of the windows, which it builds in
 // shared memory and writes once. That leaves out the long rows, which a second launch shares among all its warps.
-#include <cooperative_groups.h>
-
+#include "cuda/team.cuh"
 #include "slicing/cuda/entries.cuh"
 #include "slicing/cuda/kernels.h"
 
@@ -90,7 +89,7 @@ __global__ void __launch_bounds__(kTileThreads, kMinBlocks) tile_kernel(const __
 template <bool kAdjoint, class Value>
 __global__ void __launch_bounds__(kTileThreads, kMinBlocks) long_rows_kernel(const __grid_constant__ Plan plan) {
   const CsrProblem& problem = plan.problem;
-  const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
+  const cg::grid_group grid = cg::this_grid();
   const int64_t thread = grid.thread_rank(), threads = grid.size();
   if (!__syncthreads_or(threadIdx.x < plan.scouts && plan.sightings[threadIdx.x])) return;
 
@@ -181,10 +180,7 @@ void launch(const Plan& plan, cudaStream_t stream) {
   const auto kernel = long_rows_kernel<kAdjoint, Value>;
   const int blocks =
       lesser(resident_blocks(reinterpret_cast<const void*>(kernel), kTileThreads, 0), kMinBlocks * multiprocessors());
-  cudaLaunchAttribute cooperative{cudaLaunchAttributeCooperative};
-  cooperative.val.cooperative = true;
-  const cudaLaunchConfig_t config{dim3(blocks), dim3(kTileThreads), 0, stream, &cooperative, 1};
-  check(cudaLaunchKernelEx(&config, kernel, plan));
+  launch_teams(kernel, blocks, 1, kTileThreads, 0, stream, plan);
 }
 
 }  // namespace
