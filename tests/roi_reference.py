@@ -35,6 +35,8 @@ def roi_align(levels, boxes, cotangent, scales, sampling_ratio=0, aligned=True, 
                 _weights(*box[1 - axis :: 2], scales[level], bins, levels[level].shape[axis], sampling_ratio, aligned)
                 for axis, bins in enumerate(cotangent.shape[1:3])
             )
-            pooled[i] = across @ np.tensordot(down, levels[level].astype(float), 1)
-            gradients[level] += np.tensordot(down.T, across.T @ cotangent[i].astype(float), 1)
+            rows, columns = down.any(0), across.any(0)  # The rest of the map has no weight, and only costs time.
+            down, across, cells = down[:, rows], across[:, columns], np.ix_(rows, columns)
+            pooled[i] = across @ np.tensordot(down, levels[level][cells].astype(float), 1)
+            gradients[level][cells] += np.tensordot(down.T, across.T @ cotangent[i].astype(float), 1)
     return pooled, gradients
