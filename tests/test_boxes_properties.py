@@ -258,6 +258,7 @@ def test_real_detector_output(implementation):
         assert pairs == boxes_reference.multiclass_nms(data["boxes"][i], data["scores"][i], 0.3, **options)
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize("scene", [workloads.clustered, workloads.scattered])
 def test_against_torchvision(scene, implementation):
     ops, torch = pytest.importorskip("torchvision.ops"), pytest.importorskip("torch")

@@ -122,6 +122,7 @@ def test_the_decay_is_a_constant_to_the_gradient(dtype, implementation):
     np.testing.assert_allclose(curvature, np.diag([2, 2 * DECAY**2, 0]), rtol=3e-3)
 
 
+@pytest.mark.peers
 def test_matches_opencv(implementation):
     cv2 = pytest.importorskip("cv2")
     boxes, scores = workloads.clustered(400)

@@ -15,6 +15,7 @@ GREY = np.asarray(CAT.convert("L"))
 
 
 @pytest.mark.downloads
+@pytest.mark.peers
 def test_logits_match_timm():
     timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
     model = timm.create_model(f"hf-hub:{classify.MODEL}", pretrained=True).eval().requires_grad_(False)

@@ -7,6 +7,8 @@ import pytest
 import jaxops
 from pooling_reference import random_geometry, tied_values
 
+pytestmark = pytest.mark.peers
+
 
 def run(function, x, cotangent):
     found, backward = jax.vjp(function, x)

@@ -10,6 +10,7 @@ import pytest
 import jaxops
 import workloads
 
+pytestmark = pytest.mark.peers
 torch = pytest.importorskip("torch")
 ops = pytest.importorskip("torchvision.ops")
 BoxCoder = pytest.importorskip("torchvision.models.detection._utils").BoxCoder
