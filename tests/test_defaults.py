@@ -64,7 +64,7 @@ CALLS = [
     (rows_gradient, (1, 50, 3), np.float16, "cpu cuda"),
     (enlarging_gradient, (2, 6, 6, 5), np.float32, "cpu cuda"),
     (enlarging_gradient, (2, 2, 2, 1), np.float32, "cpu"),
-    (one_pixel_gradient, (2, 40, 40, 3), np.float32, "cuda"),
+    (one_pixel_gradient, (2, 40, 40, 3), np.float32, ""),
 ]
 
 

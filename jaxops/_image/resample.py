@@ -201,7 +201,8 @@ def _prefers_plain(image: jax.ShapeDtypeStruct, *others: Any, options: Options, 
         reads_few = height * width == 1 if options.adjoint else is_steep
         return not options.copy and (values <= 128 or reads_few)
     if options.adjoint:
-        return resample_plain.is_tiny((height, width), options.size, channels)
+        is_one_pixel = height * width == 1 and not options.radius  # So its scatter has no sums to order.
+        return is_one_pixel or resample_plain.is_tiny((height, width), options.size, channels)
     widens = options.antialias and options.radius > 0
     has_few_taps = options.radius == 1 and not (widens and (options.letterboxed or max(ratios) >= 2))
     return values <= (8192 if has_few_taps else 2048) or (shrinks >= 2 * max(options.radius, 1) and not widens)

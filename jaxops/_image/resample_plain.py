@@ -16,7 +16,7 @@ from jax.core import max_dim, min_dim
 
 from jaxops._image import regions
 
-_UNROLLED_TAPS = 4
+_UNROLLED_TAPS = 4  # In each turn of a loop. Up to twice as many need no loop.
 
 
 def is_tiny(source: tuple[int, int], result: tuple[int, int], channels: int) -> bool:
@@ -158,5 +158,5 @@ def _over_taps(
     """Adds up an array like `x` that has `length` along `axis`."""
     zeros = jnp.zeros((*x.shape[:axis], length, *x.shape[axis + 1 :]), taps.weights.dtype)
     count = taps.pixels.shape[0]
-    unroll = None if jax.export.is_symbolic_dim(count) else min(count, _UNROLLED_TAPS)
+    unroll = None if jax.export.is_symbolic_dim(count) else count <= 2 * _UNROLLED_TAPS or _UNROLLED_TAPS
     return lax.fori_loop(0, count, add, zeros, unroll=unroll)

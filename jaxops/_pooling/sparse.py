@@ -125,8 +125,8 @@ def _by_blocks(
 def _block_height(rows: int, columns: int, slots: int, batch: tuple[int, ...]) -> int:
     items = math.prod(size for size in batch if not jax.export.is_symbolic_dim(size))
     cells = min(rows * columns // 8, _BLOCK_CELLS // max(items, 1))  # An eighth, as vmap may add to the batch.
-    if not jax.export.is_symbolic_dim(slots):  # In the gradient each block costs a pass over all of them.
-        cells = max(cells, slots // 2)
+    if not jax.export.is_symbolic_dim(slots):  # Each block costs launches, and in the gradient a pass over all of them.
+        cells = max(cells, min(2 * slots, rows * columns // 2))
     count = max(min(rows * columns // max(cells, 1), rows), 1)
     return -(-rows // count)
 
