@@ -190,6 +190,8 @@ def _plain(
 def _prefers_plain(image: jax.ShapeDtypeStruct, *others: Any, options: Options, platform: str) -> bool:
     """The kernels have a cost for each image, and filter whole rows even where a result reads few of their pixels."""
     (height, width, channels), (rows, columns) = image.shape, options.size
+    if options.adjoint and not options.radius and height * width == 1:
+        return True  # A scatter of one pixel, which has no sums for a GPU to reorder.
     values = max(height * width, rows * columns) * channels
     ratios = height // max(rows, 1), width // max(columns, 1)
     shrinks = max(ratios) if options.letterboxed else min(ratios)
@@ -198,11 +200,9 @@ def _prefers_plain(image: jax.ShapeDtypeStruct, *others: Any, options: Options, 
         return shrinks >= steep and not (options.antialias or options.adjoint)
     if platform == "cpu":
         is_steep = shrinks >= 6 and image.dtype not in (jnp.uint8, jnp.bfloat16)  # XLA is slower at these two.
-        reads_few = height * width == 1 if options.adjoint else is_steep
-        return not options.copy and (values <= 128 or reads_few)
+        return not options.copy and (values <= 128 or (is_steep and not options.adjoint))
     if options.adjoint:
-        is_one_pixel = height * width == 1 and not options.radius  # So its scatter has no sums to order.
-        return is_one_pixel or resample_plain.is_tiny((height, width), options.size, channels)
+        return resample_plain.is_tiny((height, width), options.size, channels)
     widens = options.antialias and options.radius > 0
     has_few_taps = options.radius == 1 and not (widens and (options.letterboxed or max(ratios) >= 2))
     return values <= (8192 if has_few_taps else 2048) or (shrinks >= 2 * max(options.radius, 1) and not widens)
